@@ -1,0 +1,54 @@
+"""Matrix operations on the last two axes, at full precision and with finite derivatives."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Inexact
+
+# Accelerators round the inputs of a product to 10 bits or fewer unless asked not to.
+matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+
+def adjoint(matrix: Inexact[Array, "*batch m n"]) -> Inexact[Array, "*batch n m"]:
+    """The conjugate transpose."""
+    return matrix.mT.conj()
+
+
+def hermitian_part(matrix: Inexact[Array, "*batch n n"]) -> Inexact[Array, "*batch n n"]:
+    """(M + M^H) / 2."""
+    return (matrix + adjoint(matrix)) / 2
+
+
+def identity_like(matrix: Inexact[Array, "*batch n n"]) -> Inexact[Array, "*batch n n"]:
+    """Identity matrices of the same shape and dtype."""
+    return jnp.broadcast_to(jnp.eye(matrix.shape[-1], dtype=matrix.dtype), matrix.shape)
+
+
+@jax.custom_jvp
+def polar_factor(matrix: Inexact[Array, "*batch m n"]) -> Inexact[Array, "*batch m n"]:
+    """The nearest matrix with orthonormal columns: U V^H, where M = U S V^H."""
+    left, _, right = jnp.linalg.svd(matrix, full_matrices=False)
+    return matmul(left, right)
+
+
+@polar_factor.defjvp
+def _polar_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The SVD's own rule divides by differences of singular values, which all vanish on the
+    # Stiefel manifold. The product U V^H needs only their sums.
+    left, values, right = jnp.linalg.svd(primals[0], full_matrices=False)
+    values = values.astype(left.dtype)
+    rotated = matmul(tangents[0], adjoint(right))
+    inside = matmul(adjoint(left), rotated)
+    turn = (inside - adjoint(inside)) / (values[..., :, None] + values[..., None, :])
+    outside = (rotated - matmul(left, inside)) / values[..., None, :]
+    return matmul(left, right), matmul(matmul(left, turn) + outside, right)
+
+
+def qr_factor(matrix: Inexact[Array, "*batch m n"]) -> Inexact[Array, "*batch m n"]:
+    """Q of the one QR decomposition whose R has a positive diagonal."""
+    q, r = jnp.linalg.qr(matrix)
+    diagonal = jnp.diagonal(r, axis1=-2, axis2=-1)
+    diagonal = jnp.where(diagonal == 0, 1, diagonal)
+    return q * (diagonal / jnp.abs(diagonal).astype(q.dtype))[..., None, :]

@@ -1,0 +1,46 @@
+"""What every manifold offers."""
+
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from jaxtyping import Array, PRNGKeyArray
+
+# An array, or a pytree of arrays for a manifold that is built from several.
+Point: TypeAlias = Any
+Tangent: TypeAlias = Any
+
+
+@runtime_checkable
+class Manifold(Protocol):
+    """The operations that optimizers need of a Riemannian manifold.
+
+    A manifold is a frozen dataclass registered as a static pytree, so it is hashable and passes
+    through `jax.jit`. Points and tangent vectors are held in ambient coordinates, and leading axes
+    stack them. Beyond this protocol a manifold has `exp`, `log` and `distance` only where it has a
+    closed form for them.
+
+    Example:
+        >>> from mm_jax.geometry import Manifold, Stiefel
+        >>> isinstance(Stiefel(4, 2), Manifold), hasattr(Stiefel(4, 2), "log")
+        (True, False)
+    """
+
+    def random(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Point:
+        """Random points, stacked to the static `shape`."""
+
+    def project(self, ambient: Point) -> Point:
+        """The nearest point of the manifold."""
+
+    def tangent(self, x: Point, ambient: Tangent) -> Tangent:
+        """The orthogonal projection onto the tangent space at `x`."""
+
+    def gradient(self, x: Point, ambient: Tangent) -> Tangent:
+        """The Riemannian gradient of a function whose Euclidean gradient at `x` is `ambient`."""
+
+    def inner(self, x: Point, u: Tangent, v: Tangent) -> Array:
+        """The Riemannian metric at `x`."""
+
+    def retract(self, x: Point, v: Tangent) -> Point:
+        """The end of a curve that leaves `x` with velocity `v`."""
+
+    def transport(self, x: Point, y: Point, v: Tangent) -> Tangent:
+        """Carry `v` from the tangent space at `x` to that at `y`, keeping inner products."""

@@ -1,0 +1,199 @@
+"""Riemannian optimizers as optax transformations.
+
+Each update is `retract(x, step) - x`, so `optax.apply_updates` lands on the manifold. They must
+therefore come last in a chain: clipping may go before them, but scaling, weight decay or averaging
+afterwards leaves the manifold. Complex gradients must come from `value_and_grad`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike
+
+from mm_jax.geometry.linalg import adjoint, matmul
+from mm_jax.geometry.manifold import Manifold, Point, Tangent
+from mm_jax.geometry.stiefel import Stiefel
+
+LearningRate = ArrayLike | Callable[[Array], ArrayLike]
+
+
+class MomentumState(NamedTuple):
+    """The steps taken, and a vector shaped like the parameters."""
+
+    steps: Array
+    momentum: Tangent
+
+
+class AdamState(NamedTuple):
+    """The steps taken, a tangent vector at the parameters, and one scalar for each point."""
+
+    steps: Array
+    first_moment: Tangent
+    second_moment: Array
+
+
+def _start(params: Point) -> MomentumState:
+    return MomentumState(jnp.zeros((), jnp.int32), optax.tree.zeros_like(params))
+
+
+def _rate(learning_rate: LearningRate, steps: Array) -> ArrayLike:
+    return learning_rate(steps) if callable(learning_rate) else learning_rate
+
+
+def _scale(factor: ArrayLike, vector: Tangent) -> Tangent:
+    """Multiply by a scalar, or by one scalar for each stacked point, keeping the dtype."""
+
+    def scale(leaf: Array) -> Array:
+        trailing = range(jnp.ndim(factor), leaf.ndim)
+        return jnp.expand_dims(jnp.asarray(factor), tuple(trailing)).astype(leaf.dtype) * leaf
+
+    return jax.tree.map(scale, vector)
+
+
+def _blend(old_weight: ArrayLike, old: Tangent, new_weight: ArrayLike, new: Tangent) -> Tangent:
+    return optax.tree.add(_scale(old_weight, old), _scale(new_weight, new))
+
+
+def _required(params: Point | None) -> Point:
+    if params is None:
+        raise ValueError("A Riemannian optimizer needs the point: update(grads, state, params).")
+    return params
+
+
+def riemannian_sgd(
+    manifold: Manifold, learning_rate: LearningRate, *, momentum: ArrayLike = 0.0
+) -> optax.GradientTransformation:
+    """Gradient descent on a manifold: m <- momentum * m + grad f(x); x <- retract(x, -rate * m).
+
+    The momentum is transported to each new point. Put this last in an optax chain.
+
+    Args:
+        manifold: where the parameters live. They are one point, or a stack of points.
+        learning_rate: a number, which may be traced, or an optax schedule.
+        momentum: may be traced.
+
+    References:
+        Bonnabel, Stochastic gradient descent on Riemannian manifolds, 2013.
+
+    Example:
+        >>> import jax.numpy as jnp, optax
+        >>> from mm_jax.geometry import Stiefel, riemannian_sgd
+        >>> optimizer = riemannian_sgd(Stiefel(2, 1), 0.75)
+        >>> x, gradient = jnp.array([[1.0], [0.0]]), jnp.array([[0.0], [-1.0]])
+        >>> updates, state = optimizer.update(gradient, optimizer.init(x), x)
+        >>> print(optax.apply_updates(x, updates).ravel().round(3))
+        [0.8 0.6]
+    """
+
+    def update(
+        updates: Tangent, state: MomentumState, params: Point | None = None
+    ) -> tuple[Tangent, MomentumState]:
+        x = _required(params)
+        velocity = _blend(momentum, state.momentum, 1.0, manifold.gradient(x, updates))
+        y = manifold.retract(x, _scale(-_rate(learning_rate, state.steps), velocity))
+        carried = manifold.tangent(y, manifold.transport(x, y, velocity))
+        return optax.tree.sub(y, x), MomentumState(optax.safe_increment(state.steps), carried)
+
+    return optax.GradientTransformation(_start, update)
+
+
+def riemannian_adam(
+    manifold: Manifold,
+    learning_rate: LearningRate,
+    *,
+    b1: ArrayLike = 0.9,
+    b2: ArrayLike = 0.999,
+    eps: ArrayLike = 1e-8,
+) -> optax.GradientTransformation:
+    """Adam on a manifold: x <- retract(x, -rate * m / sqrt(v + eps^2)), with bias correction.
+
+    The first moment m is transported to each new point. The second moment v averages the squared
+    Riemannian norm of the gradient. It is one number for each point, not for each coordinate as in
+    `optax.adam`, since a manifold has no preferred coordinates. Put this last in an optax chain.
+
+    Args:
+        manifold: where the parameters live. They are one point, or a stack of points.
+        learning_rate: a number, which may be traced, or an optax schedule.
+        b1: the decay of the first moment.
+        b2: the decay of the second moment.
+        eps: keeps the step and its derivative finite at a zero gradient.
+
+    References:
+        Becigneul and Ganea, Riemannian adaptive optimization methods, 2019.
+
+    Example:
+        >>> import jax.numpy as jnp, optax
+        >>> from mm_jax.geometry import Stiefel, riemannian_adam
+        >>> optimizer = optax.chain(optax.clip(10.0), riemannian_adam(Stiefel(2, 1), 0.75))
+        >>> x, gradient = jnp.array([[1.0], [0.0]]), jnp.array([[0.0], [-123.0]])
+        >>> updates, state = optimizer.update(gradient, optimizer.init(x), x)
+        >>> print(optax.apply_updates(x, updates).ravel().round(3))
+        [0.8 0.6]
+    """
+
+    def init(params: Point) -> AdamState:
+        steps, zeros = _start(params)
+        return AdamState(steps, zeros, manifold.inner(params, zeros, zeros))
+
+    def update(
+        updates: Tangent, state: AdamState, params: Point | None = None
+    ) -> tuple[Tangent, AdamState]:
+        x = _required(params)
+        gradient = manifold.gradient(x, updates)
+        steps = optax.safe_increment(state.steps)
+        first = _blend(b1, state.first_moment, 1 - b1, gradient)
+        second = _blend(b2, state.second_moment, 1 - b2, manifold.inner(x, gradient, gradient))
+        norm = jnp.sqrt(second / (1 - b2**steps) + eps**2)
+        rate = _rate(learning_rate, state.steps) / (1 - b1**steps)
+        y = manifold.retract(x, _scale(-rate / norm, first))
+        carried = manifold.tangent(y, manifold.transport(x, y, first))
+        return optax.tree.sub(y, x), AdamState(steps, carried, second)
+
+    return optax.GradientTransformation(init, update)
+
+
+def _spectrally_normalized(matrix: Array) -> Array:
+    squared = jnp.linalg.eigvalsh(matmul(adjoint(matrix), matrix))[..., -1]
+    return _scale(jax.lax.rsqrt(jnp.where(squared > 0, squared, 1)), matrix)
+
+
+def rosm(
+    manifold: Stiefel, learning_rate: LearningRate, *, momentum: ArrayLike = 0.9
+) -> optax.GradientTransformation:
+    """Retractions on the Stiefel manifold (ROSM), with normalised momentum.
+
+    With G the Euclidean gradient and |.| the largest singular value:
+
+        M <- momentum * M + (1 - momentum) * G / |G|;  M <- M / |M|
+        X <- retract(X, -rate * (M - X M^H X))
+
+    M is neither projected nor transported. With the `"wen_yin"` retraction this is equation 4.2 of
+    the thesis, with the momentum of its section 4.4. Put this last in an optax chain.
+
+    Args:
+        manifold: where the parameters live. They are one point, or a stack of points.
+        learning_rate: a number, which may be traced, or an optax schedule.
+        momentum: may be traced.
+
+    Example:
+        >>> import jax.numpy as jnp, optax
+        >>> from mm_jax.geometry import Stiefel, rosm
+        >>> optimizer = rosm(Stiefel(2, 1, retraction="wen_yin"), 1.0)
+        >>> x, gradient = jnp.array([[1.0], [0.0]]), jnp.array([[0.0], [-5.0]])
+        >>> updates, state = optimizer.update(gradient, optimizer.init(x), x)
+        >>> print(optax.apply_updates(x, updates).ravel().round(3))
+        [0.6 0.8]
+    """
+
+    def update(updates: Any, state: MomentumState, params: Any = None) -> tuple[Any, MomentumState]:
+        x = _required(params)
+        blended = _blend(momentum, state.momentum, 1 - momentum, _spectrally_normalized(updates))
+        direction = _spectrally_normalized(blended)
+        tangent = direction - matmul(x, matmul(adjoint(direction), x))
+        y = manifold.retract(x, _scale(-_rate(learning_rate, state.steps), tangent))
+        return y - x, MomentumState(optax.safe_increment(state.steps), direction)
+
+    return optax.GradientTransformation(_start, update)
