@@ -1,0 +1,80 @@
+"""Expectation-maximisation for HMMs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from mm_jax.sequences.batches import Batch
+from mm_jax.sequences.learner import LearnerState, require_kind, safe_norm
+from mm_jax.sequences.models import HMM
+from mm_jax.sequences.objective import mean_log_likelihood_and_gradient, scored_count
+
+
+def _normalized(counts: Array, fallback: Array) -> Array:
+    """Columns that add up to 1. A state that is never visited keeps the fallback's column."""
+    total = counts.sum(axis=0, keepdims=True)
+    return jnp.where(total > 0, counts / jnp.where(total > 0, total, 1), fallback)
+
+
+def _factors(operators: Array) -> tuple[Array, Array]:
+    """The unnormalised transitions [next, state] and emissions [symbol, next]."""
+    return operators.sum(axis=0), operators.sum(axis=2)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class BaumWelch:
+    """Baum-Welch: re-estimate transitions, emissions and the initial state from expected counts.
+
+    The expected count of a move is T * d ln P / dT, so the likelihood's own gradient is the E-step.
+    The result has the form T[y] = diag(C[y]) A (Definition 10 of the thesis). The method cannot
+    maximise a conditional likelihood, so it learns from the burn-in too.
+
+    Attributes:
+        pseudocount: this many imagined observations of each symbol, shared among the states, so
+            that no symbol becomes impossible. It may be traced.
+
+    References:
+        Rabiner, A tutorial on hidden Markov models, 1989.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from mm_jax.sequences import BaumWelch, fit, predict, random_hmm
+        >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]])
+        >>> print(predict(fit(key, BaumWelch(), random_hmm(key, states=1, symbols=2), data).model))
+        [0.75 0.25]
+    """
+
+    pseudocount: Any = 0.0
+
+    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
+        """Start from an `HMM`. The state's memory is the model that the next epoch moves to."""
+        require_kind(self, model, HMM)
+        value, gradient = mean_log_likelihood_and_gradient(model, data)
+        counts = jax.tree.map(lambda array, slope: array * jnp.maximum(slope, 0), model, gradient)
+        moves, outputs = _factors(counts.operators)
+        prior = self.pseudocount / (len(moves) * scored_count(model, data, 0))
+        transitions, emissions = _factors(model.operators)
+        emissions = _normalized(emissions, jnp.full_like(emissions, 1 / len(emissions)))
+
+        tallies = moves, outputs + prior.astype(outputs.dtype), counts.initial_state
+        old = transitions, emissions, model.initial_state
+        new = jax.tree.map(_normalized, tallies, old)
+        # The gradient's norm under the Fisher metric of each distribution.
+        slopes = [
+            (after - before)
+            * tally.sum(0, keepdims=True)
+            * jax.lax.rsqrt(jnp.maximum(before, 1e-12))
+            for tally, before, after in zip(tallies, old, new, strict=True)
+        ]
+        residual = 2 * safe_norm(jnp.concatenate([slope.ravel() for slope in slopes]))
+        return LearnerState(model, value, residual, HMM(new[1][:, :, None] * new[0][None], new[2]))
+
+    def step(
+        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+    ) -> LearnerState:
+        """One iteration. The key is not used."""
+        return self.init(state.memory, data)

@@ -1,0 +1,115 @@
+"""Givens search, the learner that the thesis compares with."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
+
+from mm_jax.geometry.linalg import matmul
+from mm_jax.sequences.batches import Batch
+from mm_jax.sequences.learner import (
+    LearnerState,
+    kraus_residual,
+    minibatch_epoch,
+    require_kind,
+    stack_kraus,
+    unevaluated,
+)
+from mm_jax.sequences.models import HQMM
+from mm_jax.sequences.objective import mean_log_likelihood, mean_log_likelihood_and_gradient
+
+
+def givens_rotation(angles: Float[Array, "4"]) -> Inexact[Array, "2 2"]:
+    """Any unitary 2 x 2 matrix, from the angles (theta, phi, psi, delta)."""
+    theta, phi, psi, delta = angles.astype(jnp.promote_types(angles.dtype, jnp.complex64))
+    cosine, sine = jnp.exp(1j * psi) * jnp.cos(theta), jnp.exp(1j * delta) * jnp.sin(theta)
+    return jnp.exp(0.5j * phi) * jnp.array([[cosine, sine], [-sine.conj(), cosine.conj()]])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class GivensSearch:
+    """Rotate two random rows of the stacked Kraus operators at a time (thesis, section 4.2).
+
+    A rotation's four angles start at zero and are tuned on a minibatch by L-BFGS. It is kept only
+    if the minibatch's likelihood rises. This baseline gets the same fast likelihood as the other
+    learners, and exact gradients where the original used finite differences.
+
+    Attributes:
+        batch_size: static; rows in a minibatch.
+        pairs: static; rotations tried on each minibatch.
+        iterations: static; the most steps of L-BFGS for each rotation.
+
+    References:
+        Srinivasan, Gordon and Boots, Learning hidden quantum Markov models, AISTATS 2018.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from mm_jax.sequences import GivensSearch, fit, random_hqmm
+        >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]])
+        >>> result = fit(key, GivensSearch(), random_hqmm(key, states=1, symbols=2), data, restarts=1)
+        >>> print(result.log_likelihood.round(2))
+        -0.56
+    """
+
+    batch_size: int = field(default=30, metadata={"static": True})
+    pairs: int = field(default=6, metadata={"static": True})
+    iterations: int = field(default=8, metadata={"static": True})
+
+    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
+        """Start from an `HQMM`."""
+        require_kind(self, model, HQMM)
+        return unevaluated(model)
+
+    def _rotate(self, key: PRNGKeyArray, model: HQMM, batch: Batch, burn_in: ArrayLike) -> HQMM:
+        stack = stack_kraus(model.kraus)
+        rows = jax.random.choice(key, len(stack), (2,), replace=False)
+
+        def rotated(angles: Array) -> HQMM:
+            # A real model may use only theta.
+            is_complex = jnp.iscomplexobj(stack)
+            rotation = givens_rotation(angles if is_complex else angles.at[1:].set(0))
+            turned = matmul(rotation if is_complex else rotation.real, stack[rows])
+            return model._replace(kraus=stack.at[rows].set(turned).reshape(model.kraus.shape))
+
+        def loss(angles: Array) -> Array:
+            return -mean_log_likelihood(rotated(angles), batch, burn_in)
+
+        solver = optax.lbfgs(memory_size=4)
+        evaluate = optax.value_and_grad_from_state(loss)
+
+        def improve(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            angles, state = carry
+            value, slope = evaluate(angles, state=state)
+            change, state = solver.update(
+                slope, state, angles, value=value, grad=slope, value_fn=loss
+            )
+            return angles + change, state
+
+        def unfinished(carry: tuple[Array, Any]) -> Array:
+            count, slope = optax.tree.get(carry[1], "count"), optax.tree.get(carry[1], "grad")
+            return (count == 0) | ((count < self.iterations) & (jnp.abs(slope).max() > 1e-3))
+
+        zero = jnp.zeros(4, jnp.finfo(stack.dtype).dtype)
+        angles, state = lax.while_loop(unfinished, improve, (zero, solver.init(zero)))
+        return rotated(jnp.where(optax.tree.get(state, "value") < loss(zero), angles, 0))
+
+    def step(
+        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+    ) -> LearnerState:
+        """Learn for one epoch."""
+
+        def update(key: PRNGKeyArray, state: LearnerState, batch: Batch) -> LearnerState:
+            model, _ = lax.scan(
+                lambda model, key: (self._rotate(key, model, batch, burn_in), None),
+                state.model,
+                jax.random.split(key, self.pairs),
+            )
+            value, ascent = mean_log_likelihood_and_gradient(model, batch, burn_in)
+            return LearnerState(model, value, kraus_residual(model, ascent), None)
+
+        return minibatch_epoch(key, update, state, data, self.batch_size)

@@ -1,0 +1,104 @@
+"""The maps rho -> sum K rho K^H, in real arithmetic: 12 * rank * n^3 operations a step.
+
+A state is R = Re(rho) + Im(rho), which is Re((1 - i) rho), and (1 - i) rho = R - i R^T. So only the
+real part of the last product is needed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Inexact
+
+from mm_jax.geometry.linalg import matmul
+from mm_jax.sequences.matrix_table import FEW_MAPS, take
+
+
+def _times_i(parts: Array, size: int) -> Array:
+    """Multiply by i an array whose last axes are [real or imaginary, size]."""
+    swapped = parts.reshape(len(parts), -1, 2, size)[:, :, ::-1]
+    return (swapped * jnp.array([[[[-1], [1]]]], parts.dtype)).reshape(parts.shape)
+
+
+def _select(table: Array, indices: Array) -> Array:
+    if len(table) > FEW_MAPS:
+        return take(table, indices)
+    return matmul(jax.nn.one_hot(indices, len(table), dtype=table.dtype), table)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class KrausTable:
+    """Kraus operators for each channel and symbol. See `recursion.Table` for the methods."""
+
+    parts: Array  # [channel, symbol, n, rank, real or imaginary, n]
+
+    @classmethod
+    def of(cls, kraus: Inexact[Array, "channel symbol rank n n"]) -> Self:
+        rows = kraus.swapaxes(2, 3)
+        return cls(jnp.stack([rows.real, rows.imag], axis=4))
+
+    def _over_symbols(self, function: Callable[..., Any], indices: Array, vectors: Array) -> Any:
+        """Call a function that is linear in `vectors`, summing it over each missing symbol."""
+        count = self.parts.shape[1]
+        channels, symbols = jnp.divmod(indices, count + 1)
+        missing = symbols == count
+        result = function(channels * count + jnp.where(missing, 0, symbols), vectors)
+
+        def add_symbol(symbol: Array, total: Any) -> Any:
+            chosen = channels * count + jnp.asarray(symbol, indices.dtype)
+            more = function(chosen, jnp.where(missing[:, None], vectors, 0))
+            return jax.tree.map(jnp.add, total, more)
+
+        def add_others(total: Any) -> Any:
+            return lax.fori_loop(1, count, add_symbol, total)
+
+        return lax.cond(missing.any(), add_others, lambda total: total, result)
+
+    def forward(self) -> Callable[[Array, Array], Array]:
+        channels, symbols, size, *_ = self.parts.shape
+        table = self.parts.reshape(channels * symbols, -1)
+
+        def sandwich(indices: Array, states: Array) -> Array:
+            rows = len(states)
+            state = states.reshape(rows, size, size)
+            tall = _select(table, indices).reshape(rows, -1, size)
+            half = matmul(tall, state) - _times_i(matmul(tall, state.mT), size)
+            whole = matmul(half.reshape(rows, size, -1), tall.reshape(rows, size, -1).mT)
+            return whole.reshape(states.shape)
+
+        return partial(self._over_symbols, sandwich)
+
+    def backward(self) -> Callable[..., tuple[Array, Self]]:
+        channels, symbols, size, *_ = self.parts.shape
+        count = channels * symbols
+        table = self.parts.reshape(count, -1)
+
+        def both(states: Array, indices: Array, adjoints: Array) -> tuple[Array, Array]:
+            # With B the adjoint, K^H B K and the gradient 2 B K rho share the product B K.
+            rows = len(states)
+            state, adjoint = states.reshape(rows, size, size), adjoints.reshape(rows, size, size)
+            wide = _select(table, indices).reshape(rows, size, -1)
+            shared = matmul(adjoint, wide) - _times_i(matmul(adjoint.mT, wide), size)
+            shared = shared.reshape(rows, -1, size)
+            earlier = matmul(wide.reshape(rows, -1, size).mT, shared)
+            each = matmul(shared, state.mT) + _times_i(matmul(shared, state), size)
+            each = each.reshape(rows, -1)
+            if count > FEW_MAPS:
+                total = jax.ops.segment_sum(each, indices, count)
+            else:
+                total = matmul(jax.nn.one_hot(indices, count, dtype=each.dtype, axis=0), each)
+            return earlier.reshape(adjoints.shape), total.reshape(self.parts.shape)
+
+        def pull_back(indices: Array, adjoints: Array, states: Array, gradient: Self) -> Any:
+            earlier, total = self._over_symbols(partial(both, states), indices, adjoints)
+            return earlier, replace(self, parts=gradient.parts + total)
+
+        return pull_back
+
+    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Self) -> Self:
+        return gradient

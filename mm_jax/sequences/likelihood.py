@@ -1,0 +1,155 @@
+"""The probability that a model gives to sequences."""
+
+import math
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from mm_jax.sequences import recursion
+from mm_jax.sequences.batches import Batch, as_batch
+from mm_jax.sequences.models import MISSING, SequenceModel, position_count, symbol_count
+from mm_jax.sequences.systems import system_of
+
+
+def checked_batch(model: SequenceModel, symbols: ArrayLike, lengths: ArrayLike | None) -> Batch:
+    """`as_batch`, refusing sequences whose shape alone shows them to be too long for the model."""
+    batch = as_batch(symbols, lengths=lengths)
+    if lengths is None:
+        require_positions(model, batch.symbols.shape[1])
+    return batch
+
+
+def require_positions(model: SequenceModel, length: int) -> None:
+    """Refuse a length that a positional model does not have."""
+    limit = position_count(model)
+    if limit is not None and length > limit:
+        raise ValueError(f"The model has {limit} positions, too few for {length} symbols.")
+
+
+def table_indices(
+    model: SequenceModel, batch: Batch
+) -> tuple[Int[Array, "row time"], Bool[Array, "row time"]]:
+    """Each step's index into the model's table, and whether the step is out of range."""
+    count, limit = symbol_count(model), position_count(model)
+    present = batch.positions >= 0
+    invalid = present & ((batch.symbols < MISSING) | (batch.symbols >= count))
+    indices = jnp.where(batch.symbols == MISSING, count, batch.symbols)
+    if limit is not None:
+        invalid |= batch.positions >= limit
+        indices += batch.positions * (count + 1)
+    return jnp.where(present & ~invalid, indices, 0), invalid
+
+
+def scored(batch: Batch, burn_in: ArrayLike) -> Bool[Array, "row time"]:
+    """Which steps count towards a likelihood: observed symbols after the burn-in."""
+    return (batch.positions >= jnp.maximum(burn_in, 0)) & (batch.symbols != MISSING)
+
+
+def step_log_probabilities(
+    model: SequenceModel,
+    batch: Batch,
+    *,
+    burn_in: ArrayLike = 0,
+    packed: bool = True,
+    detach_burn_in: bool = False,
+    method: str = "auto",
+) -> Float[Array, "row time"]:
+    """The terms of the log-likelihood: zero where a step is possible but not scored.
+
+    Args:
+        packed: whether a row may hold more than one sequence.
+        detach_burn_in: treat the state after the burn-in as a constant.
+    """
+    system = system_of(model, method)
+    if batch.symbols.size == 0:
+        return jnp.zeros(batch.symbols.shape, system.initial.dtype)
+    indices, invalid = table_indices(model, batch)
+    steps = recursion.Steps(
+        indices.T,
+        restart=batch.positions.T == 0 if packed else None,
+        detach=(batch.positions.T == burn_in) & (batch.positions.T > 0) if detach_burn_in else None,
+    )
+    run = recursion.plain_probabilities if method == "autodiff" else recursion.probabilities
+    probabilities = run(system, steps).T
+    impossible = (probabilities == 0) & (batch.positions >= 0)
+    terms = jnp.log(jnp.where(scored(batch, burn_in) & ~impossible, probabilities, 1))
+    return jnp.where(invalid, jnp.nan, jnp.where(impossible, -jnp.inf, terms))
+
+
+def accurate_sum(terms: Float[Array, "row time"]) -> Float[Array, " row"]:
+    """Add in two levels: a running total of a million float32 terms is a percent off."""
+    rows, time = terms.shape
+    width = math.isqrt(time) + 1
+    return jnp.pad(terms, ((0, 0), (0, width**2 - time))).reshape(rows, width, width).sum(2).sum(1)
+
+
+def log_likelihood(
+    model: SequenceModel,
+    symbols: ArrayLike,
+    *,
+    lengths: ArrayLike | None = None,
+    burn_in: ArrayLike = 0,
+    method: str = "auto",
+) -> Float[Array, "..."]:
+    """ln P(y_(b+1), ..., y_l | y_1, ..., y_b), for burn-in b and length l (thesis, equation 3.9).
+
+    An impossible sequence gives minus infinity and a zero gradient. An HQMM's probability counts
+    as zero when its terms cancel to rounding error: about 1e-6 of their size in float32.
+
+    Args:
+        model: any sequence model.
+        symbols: integers [..., time]. `MISSING` is summed out; any other symbol out of range gives
+            NaN.
+        lengths: [...]; later entries are ignored. One outside [0, time] gives NaN.
+        burn_in: this many symbols are filtered but not scored. It may be traced.
+        method: static; all give the same numbers. `"auto"` chooses by shape between `"liouville"`
+            (matrices on n^2 numbers, for small n) and `"kraus"`. These have a hand-written reverse
+            derivative; for `jax.jvp` and `jax.jacfwd` use the slower `"autodiff"`.
+
+    Returns:
+        The natural logarithm for each sequence, [...].
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import log_likelihood
+        >>> from mm_jax.sequences.processes import stern_gerlach
+        >>> symbols = jnp.array([[0, 2, 4], [0, 1, 2]])
+        >>> print(log_likelihood(stern_gerlach(), symbols).round(3))  # ln(1/108), impossible
+        [-4.682   -inf]
+    """
+    batch = checked_batch(model, symbols, lengths)
+    terms = step_log_probabilities(model, batch, burn_in=burn_in, packed=False, method=method)
+    total = accurate_sum(terms)
+    total = jnp.where(jnp.isneginf(total), -jnp.inf, total)
+    return total.reshape(jnp.shape(jnp.asarray(symbols))[:-1])
+
+
+def description_accuracy(
+    model: SequenceModel,
+    symbols: ArrayLike,
+    *,
+    lengths: ArrayLike | None = None,
+    burn_in: ArrayLike = 0,
+    squash: bool = True,
+) -> Float[Array, "..."]:
+    """DA = f(1 + log_s(P) / l), for s symbols and l scored ones (thesis, section 4.4).
+
+    It is 1 for certain prediction, and 0 for guessing uniformly or where nothing is scored. Burn-in
+    and missing symbols are not counted in l. The arguments are those of `log_likelihood`.
+
+    Args:
+        squash: static; f(x) = tanh(x / 8) for negative x, so that DA is at least -1. Otherwise,
+            and for positive x, f(x) = x.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import description_accuracy
+        >>> from mm_jax.sequences.processes import monras
+        >>> print(description_accuracy(monras(), jnp.array([0, 0, 0]), burn_in=1).round(3))
+        0.5
+    """
+    total = log_likelihood(model, symbols, lengths=lengths, burn_in=burn_in)
+    count = scored(as_batch(symbols, lengths=lengths), burn_in).sum(axis=1).reshape(total.shape)
+    uniform = jnp.maximum(count, 1).astype(total.dtype) * math.log(max(symbol_count(model), 2))
+    accuracy = jnp.where(count > 0, 1 + total / uniform, total)
+    return jnp.where(accuracy < 0, jnp.tanh(accuracy / 8), accuracy) if squash else accuracy

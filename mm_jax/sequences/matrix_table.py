@@ -1,0 +1,104 @@
+"""Linear maps held as matrices: d^2 operations a step, which is n^4 for an HQMM."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from mm_jax.geometry.linalg import einsum, matmul
+
+# Up to this many numbers in a state, elementwise arithmetic beats a call to a matrix product.
+_TINY_STATE = 9
+# Up to this many maps, a matrix product with them all beats copying one out for each row.
+FEW_MAPS = 24
+
+
+def take(table: Array, indices: Array) -> Array:
+    """`table[indices]` for indices known to be in range."""
+    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def multiplier(matrices: Float[Array, "channel symbol d e"]) -> Callable[[Array, Array], Array]:
+    """A function of indices and vectors that multiplies each vector by its own matrix.
+
+    An index is channel * (symbols + 1) + symbol, where the extra symbol is the sum of the others.
+    The matrices are laid out here, since XLA does not move that work out of a loop.
+    """
+    channels, symbols, size, width = matrices.shape
+    if size > _TINY_STATE and channels == 1 and symbols <= FEW_MAPS:
+        side_by_side = matrices[0].swapaxes(0, 1).reshape(size, symbols * width)
+
+        def multiply_by_all(indices: Array, vectors: Array) -> Array:
+            products = jnp.split(matmul(vectors, side_by_side), symbols, axis=1)
+            wanted = [(indices == symbol) | (indices == symbols) for symbol in range(symbols)]
+            picks = zip(wanted, products, strict=True)
+            return reduce(jnp.add, (jnp.where(rows[:, None], each, 0) for rows, each in picks))
+
+        return multiply_by_all
+
+    table = jnp.concatenate([matrices, matrices.sum(axis=1, keepdims=True)], axis=1)
+    table = table.reshape(-1, size, width)
+    if size > _TINY_STATE:
+        return lambda indices, vectors: einsum("bi,bij->bj", vectors, take(table, indices))
+    lines = jnp.unstack(table, axis=1)
+    return lambda indices, vectors: reduce(
+        jnp.add, (take(line, indices) * vectors[:, i, None] for i, line in enumerate(lines))
+    )
+
+
+def _grouped_outer_products(left: Array, right: Array, indices: Array, count: int) -> Array:
+    """For each index, the sum of outer(left[b], right[b]) over the rows b that have it.
+
+    Rows are sorted into blocks that share an index, so that each block is one matrix product.
+    """
+    rows = len(indices)
+    if rows * count < 2**31:
+        # Sorting one array of keys is several times faster than an argsort.
+        keys = indices * rows + jnp.arange(rows, dtype=indices.dtype)
+        order = jnp.sort(keys, stable=False) % rows
+    else:
+        order = jnp.argsort(indices)
+    sizes = jnp.bincount(indices, length=count)
+    stops = jnp.cumsum(sizes)
+    width = min(max(rows // (4 * count), 4), 128)
+    blocks = (sizes + width - 1) // width
+    block = jnp.arange(rows // width + min(count, rows))
+    owner = jnp.repeat(jnp.arange(count), blocks, total_repeat_length=len(block))
+    offsets = (stops - sizes - (jnp.cumsum(blocks) - blocks) * width)[owner] + block * width
+    slots = offsets[:, None] + jnp.arange(width)[None, :]
+    members = take(order, jnp.minimum(slots, rows - 1))
+    masked = jnp.where((slots < stops[owner, None])[..., None], take(left, members), 0)
+    products = einsum("kbi,kbj->kij", masked, take(right, members))
+    if count > FEW_MAPS:
+        return jax.ops.segment_sum(products, owner, count)
+    return einsum("ks,kij->sij", jax.nn.one_hot(owner, count, dtype=left.dtype), products)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class MatrixTable:
+    """One matrix for each channel and symbol. See `recursion.Table` for the methods."""
+
+    matrices: Array  # [channel, symbol, d, d]
+
+    def forward(self) -> Callable[[Array, Array], Array]:
+        return multiplier(self.matrices.mT)
+
+    def backward(self) -> Callable[..., tuple[Array, Self]]:
+        multiply = multiplier(self.matrices)
+        return lambda indices, adjoints, states, gradient: (multiply(indices, adjoints), gradient)
+
+    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Self) -> Self:
+        channels, symbols, size, _ = self.matrices.shape
+        count = channels * (symbols + 1)
+        indices, left, right = indices.ravel(), adjoints.reshape(-1, size), states.reshape(-1, size)
+        if size <= _TINY_STATE:
+            total = jax.ops.segment_sum(left[:, :, None] * right[:, None, :], indices, count)
+        else:
+            total = _grouped_outer_products(left, right, indices, count)
+        total = total.reshape(channels, symbols + 1, size, size)
+        return replace(self, matrices=gradient.matrices + total[:, :-1] + total[:, -1:])

@@ -1,0 +1,89 @@
+"""What learners maximise, added up over chunks of rows so that memory does not grow with data."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from mm_jax.geometry import value_and_grad
+from mm_jax.sequences.batches import Batch, split_rows
+from mm_jax.sequences.likelihood import accurate_sum, scored, step_log_probabilities
+from mm_jax.sequences.models import SequenceModel
+
+# The most state entries that one chunk's gradient holds. A CPU is fastest when they stay in its
+# cache; an accelerator needs many rows to keep busy.
+_CHUNK_NUMBERS = {"cpu": 2**20, "accelerator": 2**25}
+
+
+def _chunks(model: SequenceModel, batch: Batch) -> Batch:
+    rows, time = batch.symbols.shape
+    budget = _CHUNK_NUMBERS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+    most = min(max(budget // max(time * model.initial_state.size, 1), 16), budget // 2**12)
+    count = -(-rows // most)
+    return split_rows(batch, -(-rows // count))
+
+
+def unless_empty(batch: Batch, function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply the function only if the batch holds a symbol, so that padding takes no time."""
+    return lax.cond((batch.positions >= 0).any(), function, lambda value: value, value)
+
+
+def _add_up(function: Callable[[Batch], Any], chunks: Batch) -> Any:
+    first = jax.tree.map(lambda array: array[0], chunks)
+    if len(chunks.symbols) == 1:
+        return function(first)
+    function = jax.jit(function)
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first))
+
+    def add(chunk: Batch, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        # Compensated summation: a line search must see small gains in a total of many chunks.
+        total, lost = carry
+        term = jax.tree.map(jnp.add, function(chunk), lost)
+        new = jax.tree.map(jnp.add, total, term)
+        lost = jax.tree.map(
+            lambda a, b, c: jnp.where(jnp.isfinite(c), b - (c - a), 0), total, term, new
+        )
+        return new, lost
+
+    def step(carry: tuple[Any, Any], chunk: Batch) -> tuple[tuple[Any, Any], None]:
+        return unless_empty(chunk, partial(add, chunk), carry), None
+
+    return lax.scan(step, (zero, zero), chunks)[0][0]
+
+
+def _total(model: SequenceModel, batch: Batch, **options: Any) -> Float[Array, ""]:
+    return accurate_sum(step_log_probabilities(model, batch, **options)).sum()
+
+
+def scored_count(model: SequenceModel, batch: Batch, burn_in: ArrayLike) -> Float[Array, ""]:
+    """The number of scored symbols, or 1 if there is none, in the model's real dtype."""
+    return jnp.maximum(scored(batch, burn_in).sum(), 1).astype(jnp.finfo(model[0].dtype).dtype)
+
+
+def mean_log_likelihood(
+    model: SequenceModel, batch: Batch, burn_in: ArrayLike = 0
+) -> Float[Array, ""]:
+    """The log-likelihood for each scored symbol."""
+    total = _add_up(partial(_total, model, burn_in=burn_in), _chunks(model, batch))
+    return total / scored_count(model, batch, burn_in)
+
+
+def mean_log_likelihood_and_gradient(
+    model: SequenceModel, batch: Batch, burn_in: ArrayLike = 0, *, detach_burn_in: bool = False
+) -> tuple[Float[Array, ""], Any]:
+    """`mean_log_likelihood`, and its direction of steepest ascent, shaped like the model."""
+    both = partial(value_and_grad(_total), model, burn_in=burn_in, detach_burn_in=detach_burn_in)
+    count = scored_count(model, batch, burn_in)
+    return jax.tree.map(
+        lambda total: total / count.astype(total.dtype), _add_up(both, _chunks(model, batch))
+    )
+
+
+def chunked_log_probabilities(model: SequenceModel, batch: Batch) -> Float[Array, "row time"]:
+    """`step_log_probabilities`, a chunk at a time."""
+    terms = lax.map(partial(step_log_probabilities, model), _chunks(model, batch))
+    return terms.reshape(-1, batch.symbols.shape[1])[: len(batch.symbols)]

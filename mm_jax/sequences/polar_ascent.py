@@ -1,0 +1,168 @@
+"""A learner for HQMMs with no step size to tune."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from mm_jax.geometry import Stiefel, value_and_grad
+from mm_jax.geometry.linalg import adjoint, identity_like, matmul, polar_factor
+from mm_jax.sequences import quasi_newton
+from mm_jax.sequences.batches import Batch
+from mm_jax.sequences.channels import effects
+from mm_jax.sequences.learner import LearnerState, require_kind, safe_norm, stack_kraus, unevaluated
+from mm_jax.sequences.models import QuantumModel
+from mm_jax.sequences.objective import mean_log_likelihood_and_gradient, scored_count
+
+# The stacked Kraus operators, and the unit column vec(V) of an initial state V V^H.
+Point = tuple[Array, Array]
+
+
+class _Evaluation(NamedTuple):
+    point: Point
+    objective: Array
+    gradient: Point  # tangent to the manifolds
+    metric: Point  # for each Stiefel point, the step length that the polar update takes
+
+
+class _Memory(NamedTuple):
+    current: _Evaluation
+    history: quasi_newton.History
+    fraction: Array  # of the next step; it shrinks while steps are rejected
+
+
+def _ridge_log_determinant(kraus: Array) -> Array:
+    """sum_y ln det(E_y) / n: the log-probability of each symbol, averaged over states."""
+    effect = effects(kraus)
+    ridge = 16 * jnp.finfo(kraus.dtype).eps * identity_like(effect)
+    diagonal = jnp.diagonal(jnp.linalg.cholesky(effect + ridge), axis1=-2, axis2=-1).real
+    return 2 * jnp.log(diagonal).mean(axis=-1).sum()
+
+
+def _norms(matrices: Array) -> Array:
+    return jnp.sqrt(jnp.sum((matrices * matrices.conj()).real, (-2, -1), keepdims=True) + 1e-30)
+
+
+def _spread_over_positions(kraus: Array) -> Array:
+    """How far each symbol's operators, scaled to norm 1, lie from their mean over positions."""
+    operators = kraus.reshape(*kraus.shape[:2], -1, kraus.shape[-1])
+    directions = operators / _norms(operators).astype(kraus.dtype)
+    deviations = directions - directions.mean(axis=0, keepdims=True)
+    return jnp.sum((deviations * deviations.conj()).real)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class PolarAscent:
+    """Full-batch ascent by kappa <- polar(kappa + D), which never lowers its objective.
+
+    With kappa the stacked Kraus operators and G their gradient, the basic step is
+    D = |kappa| tangent(G) / (2 |G|). To first order that is polar(kappa + G) with G scaled to the
+    norm of kappa, an update like Baum-Welch's whose fixed points are the stationary ones. L-BFGS
+    then corrects D for curvature. An epoch evaluates one candidate: if the objective falls, the
+    model stays as it is and the next candidate is a quarter as far away.
+
+    Attributes:
+        pseudocount: a, which may be traced, adds (a / n) sum_y ln det(sum_w K^H K) to the
+            log-likelihood. That is worth about a observations of each symbol, and keeps every
+            symbol possible in every state.
+        pooling: b, which may be traced, is for positional models. It subtracts b sum |U - mean U|^2
+            from the log-likelihood, where U is a symbol's operators at one position scaled to norm
+            1, and the mean is over positions. So positions share how a symbol changes the state
+            unless the data insist, while each keeps its own symbol frequencies.
+        memory: static; how many past steps L-BFGS uses. With 0, every step is the basic one.
+        learn_initial_state: static. A pure initial state stays nearly pure, so start from a mixed
+            one.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from mm_jax.sequences import PolarAscent, fit, predict, random_hqmm
+        >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]])
+        >>> result = fit(key, PolarAscent(), random_hqmm(key, states=1, symbols=2), data)
+        >>> print(predict(result.model).round(2), result.converged)
+        [0.75 0.25] True
+    """
+
+    pseudocount: Any = 0.0
+    pooling: Any = 0.0
+    memory: int = field(default=10, metadata={"static": True})
+    learn_initial_state: bool = field(default=True, metadata={"static": True})
+
+    def _model(self, point: Point, like: QuantumModel) -> QuantumModel:
+        root = point[1].reshape(like.initial_state.shape)
+        initial = matmul(root, adjoint(root)) if self.learn_initial_state else like.initial_state
+        return type(like)(point[0].reshape(like.kraus.shape), initial)
+
+    def _log_prior(self, kraus: Array, count: Array) -> Array:
+        prior = self.pseudocount * _ridge_log_determinant(kraus)
+        if kraus.ndim == 5:
+            prior -= self.pooling * _spread_over_positions(kraus)
+        return (prior / count).astype(count.dtype)
+
+    def _evaluate(
+        self, point: Point, like: QuantumModel, data: Batch, burn_in: ArrayLike
+    ) -> tuple[LearnerState, _Evaluation]:
+        model, count = self._model(point, like), scored_count(like, data, burn_in)
+        value, ascent = mean_log_likelihood_and_gradient(model, data, burn_in)
+        prior, pull = value_and_grad(self._log_prior)(model.kraus, count)
+
+        root = point[1].reshape(model.initial_state.shape)
+        slope = matmul(ascent.initial_state + adjoint(ascent.initial_state), root).astype(
+            root.dtype
+        )
+        ambient = stack_kraus(ascent.kraus + pull), slope.reshape(-1, 1) * self.learn_initial_state
+        gradient = jax.tree.map(lambda x, g: Stiefel(*x.shape[-2:]).tangent(x, g), point, ambient)
+        # A block that the data hardly touch, like the initial state after a burn-in, has a gradient
+        # of pure noise. One observation's worth in the denominator keeps it from being scaled up.
+        metric = jax.tree.map(lambda x, g: _norms(x) / (2 * _norms(g) + 4 / count), point, ambient)
+        residual = safe_norm(jnp.concatenate([part.ravel() for part in gradient]))
+        state = LearnerState(model, value, residual, None)
+        return state, _Evaluation(point, value + prior, gradient, metric)
+
+    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
+        """Start from an `HQMM` or a `PositionalHQMM`."""
+        require_kind(self, model, QuantumModel)
+        dtype = jnp.result_type(model.kraus, model.initial_state)
+        model = jax.tree.map(lambda array: array.astype(dtype), model)
+        ridge = 16 * jnp.finfo(dtype).eps * identity_like(model.initial_state)
+        root = jnp.linalg.cholesky(model.initial_state + ridge).reshape(-1, 1)
+        point = stack_kraus(model.kraus), root / safe_norm(root).astype(dtype)
+        # With no gradient yet, the first epoch's candidate is the start itself. Evaluating it here
+        # would compile the likelihood's gradient twice.
+        state = unevaluated(model)
+        lowest = jnp.full_like(state.residual, -jnp.inf)
+        metric = jax.tree.map(_norms, point)
+        current = _Evaluation(point, lowest, optax.tree.zeros_like(point), metric)
+        history = quasi_newton.empty(point, self.memory)
+        return state._replace(memory=_Memory(current, history, jnp.ones_like(lowest)))
+
+    def step(
+        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+    ) -> LearnerState:
+        """Try one step, or in the first epoch evaluate the start. The key is not used."""
+        current, history, fraction = state.memory
+        direction = quasi_newton.direction(history, current.gradient, current.metric)
+
+        def move(x: Array, d: Array) -> Array:
+            d = Stiefel(*x.shape[-2:]).tangent(x, d)
+            # A step as long as the point itself turns it by 45 degrees, which is far enough.
+            return polar_factor(
+                x + (fraction * jnp.minimum(1, _norms(x) / _norms(d))).astype(d.dtype) * d
+            )
+
+        point = jax.tree.map(move, current.point, direction)
+        moved, candidate = self._evaluate(point, state.model, data, burn_in)
+        learned = quasi_newton.remember(
+            history,
+            optax.tree.sub(point, current.point),
+            optax.tree.sub(current.gradient, candidate.gradient),
+        )
+        learned = optax.tree.where(jnp.isfinite(current.objective), learned, history)
+        accepted = moved._replace(memory=_Memory(candidate, learned, jnp.ones_like(fraction)))
+        # When backing off twice has not helped, the remembered curvature is at fault.
+        history = optax.tree.where(fraction < 0.1, optax.tree.zeros_like(history), history)
+        rejected = state._replace(memory=_Memory(current, history, fraction / 4))
+        return optax.tree.where(candidate.objective >= current.objective, accepted, rejected)

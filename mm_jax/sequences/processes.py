@@ -1,0 +1,96 @@
+"""The processes that the thesis' synthetic experiments learn, as models to sample from."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+
+from mm_jax.sequences.models import HMM, HQMM, OOM
+
+__all__ = ["jaeger_clock", "monras", "probability_clock", "stern_gerlach", "synthetic_hmm"]
+
+_SPINS = ((1, 0), (0, 1), (1, 1), (1, -1), (1, 1j), (1, -1j))
+
+
+def _qubit_model(operators: np.ndarray) -> HQMM:
+    return HQMM(jnp.asarray(operators[:, None], complex), jnp.asarray([[1, 0], [0, 0]], complex))
+
+
+def _spin_measurement(axes: int) -> HQMM:
+    spins = np.array(_SPINS[: 2 * axes])
+    projectors = spins[:, :, None] * spins.conj()[:, None, :]
+    return _qubit_model(projectors / np.sum(abs(spins) ** 2, axis=1)[:, None, None] / axes**0.5)
+
+
+def stern_gerlach() -> HQMM:
+    """A spin measured along z, x or y at random: 2 states and 6 symbols (thesis, section 4.4.2).
+
+    Example:
+        >>> stern_gerlach().kraus.shape
+        (6, 1, 2, 2)
+    """
+    return _spin_measurement(3)
+
+
+def monras() -> HQMM:
+    """A spin measured along z or x at random: 2 states and 4 symbols (Monras et al., 2010).
+
+    Example:
+        >>> monras().kraus.shape
+        (4, 1, 2, 2)
+    """
+    return _spin_measurement(2)
+
+
+def probability_clock() -> HQMM:
+    """A 2-state HQMM whose chance of another 0 oscillates along a run of zeros, as no HMM's can.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import predict
+        >>> zeros = jnp.zeros((3, 2), int)
+        >>> print(predict(probability_clock(), zeros, lengths=jnp.arange(3))[:, 0].round(2))
+        [0.36 0.56 0.99]
+    """
+    cosine, sine = math.cos(0.6), math.sin(0.6)
+    turn = [[0.6 * cosine, -sine], [0.6 * sine, cosine]]
+    return _qubit_model(np.array([turn, [[0.8, 0], [0, 0]]]))
+
+
+def jaeger_clock() -> OOM:
+    """A probability clock as a 3-dimensional OOM: 0 turns the state by a radian, and 1 resets it.
+
+    Example:
+        >>> jaeger_clock().operators.shape
+        (2, 3, 3)
+    """
+    cosine, sine = math.cos(1), math.sin(1)
+    initial = np.array([0.75, 0, 0.25])
+    turn = 0.5 * np.array([[1, 0, 0], [0, cosine, sine], [0, -sine, cosine]])
+    return OOM(jnp.asarray([turn, np.outer(initial, 1 - turn.sum(axis=0))]), jnp.asarray(initial))
+
+
+def synthetic_hmm() -> HMM:
+    """The HMM with 6 states and 6 symbols of section 4.4.1 of the thesis.
+
+    Example:
+        >>> synthetic_hmm().operators.shape
+        (6, 6, 6)
+    """
+    transitions = [
+        [0.80, 0.01, 0.00, 0.10, 0.30, 0.00],
+        [0.02, 0.02, 0.10, 0.15, 0.05, 0.00],
+        [0.08, 0.03, 0.10, 0.40, 0.05, 0.50],
+        [0.05, 0.04, 0.50, 0.35, 0.00, 0.50],
+        [0.03, 0.50, 0.03, 0.00, 0.60, 0.00],
+        [0.02, 0.40, 0.27, 0.00, 0.00, 0.00],
+    ]
+    emissions = [
+        [0.20, 0.00, 0.05, 0.95, 0.01, 0.05],
+        [0.70, 0.10, 0.05, 0.01, 0.05, 0.05],
+        [0.05, 0.80, 0.10, 0.02, 0.05, 0.04],
+        [0.04, 0.04, 0.02, 0.00, 0.84, 0.11],
+        [0.01, 0.03, 0.70, 0.01, 0.02, 0.20],
+        [0.00, 0.03, 0.08, 0.01, 0.03, 0.55],
+    ]
+    return HMM(jnp.asarray(emissions)[:, :, None] * jnp.asarray(transitions)[None], jnp.eye(6)[0])

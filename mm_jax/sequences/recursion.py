@@ -1,0 +1,170 @@
+"""The forward recursion that every sequence model shares, and its adjoint.
+
+A model is a linear system: x_t = L[y_t] x_(t-1) / p_t, where p_t = functional . L[y_t] x_(t-1) is
+the probability of y_t given the past.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from mm_jax.sequences.matrix_table import multiplier
+
+# The backward pass holds about this many adjoints at once, so that they stay in the cache.
+_BLOCK_NUMBERS = 2**19
+
+
+@runtime_checkable
+class Table(Protocol):
+    """The maps L, one for each channel and symbol, of which each row of a batch applies its own.
+
+    An index is channel * (symbols + 1) + symbol. The extra symbol is a missing one, whose map is
+    the sum of the others.
+    """
+
+    def forward(self) -> Callable[[Array, Array], Array]:
+        """The function (indices, states) -> L states."""
+
+    def backward(self) -> Callable[..., tuple[Array, Self]]:
+        """The function (indices, adjoints, states, gradient) -> (L^T adjoints, gradient).
+
+        It adds as much of the step's gradient as is cheapest to find at once.
+        """
+
+    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Self) -> Self:
+        """Add the rest of the gradient, for many steps together."""
+
+
+class System(NamedTuple):
+    """A sequence model as real linear algebra."""
+
+    table: Table
+    # [channel, symbol, 2, d]: the covectors that give a symbol's probability, which is
+    # functional . L, and the rounding error below which that probability counts as zero.
+    readouts: Array
+    initial: Array  # [d]
+    functional: Array  # [d]: a constant that gives a state's total probability
+
+
+class Steps(NamedTuple):
+    """What to do at each step of each row, as arrays [time, row]."""
+
+    indices: Array  # the map to apply
+    restart: Array | None = None  # start from the initial state
+    detach: Array | None = None  # pass no gradient to earlier steps
+
+
+def denoise(readings: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
+    """The probability, made exactly zero where it is negative or only rounding error."""
+    value, noise = readings[..., 0], readings[..., 1]
+    return jnp.where(value <= jnp.abs(noise), 0, value)
+
+
+def _inverse(probabilities: Array) -> Array:
+    impossible = probabilities == 0
+    return jnp.where(impossible, 0, 1 / jnp.where(impossible, 1, probabilities))
+
+
+def advancer(system: System) -> Callable[[Array, Array], tuple[Array, Array]]:
+    """The function (indices, states) -> (next states, probabilities).
+
+    An impossible step leaves a state of zeros, so every later step is impossible too.
+    """
+    apply, read = system.table.forward(), multiplier(system.readouts.mT)
+
+    def advance(indices: Array, states: Array) -> tuple[Array, Array]:
+        probabilities = denoise(read(indices, states))
+        return apply(indices, states) * _inverse(probabilities)[:, None], probabilities
+
+    return advance
+
+
+def _forward(system: System, steps: Steps) -> tuple[Array, Array]:
+    advance = advancer(system)
+
+    def step(states: Array, step: Steps) -> tuple[Array, tuple[Array, Array]]:
+        if step.restart is not None:
+            states = jnp.where(step.restart[:, None], system.initial[None, :], states)
+        if step.detach is not None:
+            states = jnp.where(step.detach[:, None], lax.stop_gradient(states), states)
+        following, probabilities = advance(step.indices, states)
+        return following, (probabilities, states)
+
+    initial = jnp.broadcast_to(system.initial, (steps.indices.shape[1], len(system.initial)))
+    return lax.scan(step, initial, steps)[1]
+
+
+def plain_probabilities(system: System, steps: Steps) -> Float[Array, "time row"]:
+    """Each step's probability given the past, left to JAX to differentiate in any mode."""
+    return _forward(system, steps)[0]
+
+
+@jax.custom_vjp
+def probabilities(system: System, steps: Steps) -> Float[Array, "time row"]:
+    """Each step's probability given the past, with the forward-backward algorithm as gradient."""
+    return plain_probabilities(system, steps)
+
+
+def _remember(system: System, steps: Steps) -> tuple[Array, tuple[System, Steps, Array, Array]]:
+    values, states = _forward(system, steps)
+    return values, (system, steps, values, states)
+
+
+def _block_length(time: int, numbers_per_step: int) -> int:
+    """A divisor of `time` near the wanted length of a block, or else all of it."""
+    longest = max(_BLOCK_NUMBERS // max(numbers_per_step, 1), 4)
+    fitting = (length for length in range(longest, longest // 4, -1) if time % length == 0)
+    return time if time <= longest else next(fitting, time)
+
+
+def _backward(saved: tuple[System, Steps, Array, Array], cotangents: Array) -> tuple[System, None]:
+    """The adjoint of L x_(t-1) is (a_t + functional * (w_t - a_t . x_t)) / p_t.
+
+    Here w_t is the cotangent of log p_t and a_t the adjoint of x_t. Since p_(t+1) is linear in x_t
+    and later steps do not see its scale, a_t . x_t is just w_(t+1).
+    """
+    system, steps, values, states = saved
+    time, rows, size = states.shape
+    linked = jnp.ones(values.shape, bool)
+    for cut in (steps.restart, steps.detach):
+        linked = linked if cut is None else linked & ~cut
+    weights = cotangents * values
+    sources = weights - jnp.roll(jnp.where(linked, weights, 0).at[0].set(0), -1, axis=0)
+    pull_back = system.table.backward()
+
+    def step(carry: tuple[Array, Array, Table], inputs: Any) -> tuple[Any, Array]:
+        adjoints, initial, gradient = carry
+        step, state, source, inverse = inputs
+        adjoints = (adjoints + source[:, None] * system.functional[None, :]) * inverse[:, None]
+        earlier, gradient = pull_back(step.indices, adjoints, state, gradient)
+        if step.detach is not None:
+            earlier = jnp.where(step.detach[:, None], 0, earlier)
+        if step.restart is not None:
+            initial = initial + jnp.where(step.restart[:, None], earlier, 0)
+            earlier = jnp.where(step.restart[:, None], 0, earlier)
+        return (earlier, initial, gradient), adjoints
+
+    def block(carry: tuple[Array, Array, Table], inputs: Any) -> tuple[Any, None]:
+        (earlier, initial, gradient), adjoints = lax.scan(step, carry, inputs, reverse=True)
+        gradient = system.table.collect(inputs[0].indices, adjoints, inputs[1], gradient)
+        return (earlier, initial, gradient), None
+
+    length = _block_length(time, rows * size)
+    blocks = jax.tree.map(
+        lambda array: array.reshape(time // length, length, *array.shape[1:]),
+        (steps, states, sources, _inverse(values)),
+    )
+    zero = jax.tree.map(jnp.zeros_like, system)
+    nothing = jnp.zeros((rows, size), states.dtype)
+    (earliest, initial, gradient), _ = lax.scan(
+        block, (nothing, nothing, zero.table), blocks, reverse=True
+    )
+    # The readouts are a function of the table, whose gradient already counts them.
+    return zero._replace(table=gradient, initial=(earliest + initial).sum(axis=0)), None
+
+
+probabilities.defvjp(_remember, _backward)

@@ -1,0 +1,80 @@
+"""The thesis' learner for HQMMs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from mm_jax.geometry import Stiefel, rosm
+from mm_jax.sequences.batches import Batch
+from mm_jax.sequences.learner import (
+    LearnerState,
+    kraus_residual,
+    minibatch_epoch,
+    require_kind,
+    stack_kraus,
+    unevaluated,
+)
+from mm_jax.sequences.models import QuantumModel
+from mm_jax.sequences.objective import mean_log_likelihood_and_gradient
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class ROSM:
+    """Minibatch descent with retractions on the Stiefel manifold (thesis, Algorithm 1).
+
+    Each epoch shuffles the rows, resets the momentum and takes steps of `geometry.rosm` of size
+    step_size * decay^epoch. As in the thesis, no gradient passes through the burn-in, and the
+    initial state is not learned.
+
+    Attributes:
+        step_size: the thesis' tau; may be traced, as may `decay` (its alpha) and `momentum`.
+        batch_size: static; rows in a minibatch.
+        retraction: static; any that `Stiefel` takes.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from mm_jax.sequences import ROSM, fit, random_hqmm
+        >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]] * 4)
+        >>> start = random_hqmm(key, states=1, symbols=2)
+        >>> def score(step_size):
+        ...     return fit(key, ROSM(step_size=step_size), start, data, epochs=60).log_likelihood
+        >>> print(jax.vmap(score)(jnp.array([0.25, 0.5])).round(2))  # a sweep is a vmap
+        [-0.56 -0.56]
+    """
+
+    step_size: Any = 0.75
+    decay: Any = 0.92
+    momentum: Any = 0.9
+    batch_size: int = field(default=20, metadata={"static": True})
+    retraction: str = field(default="wen_yin", metadata={"static": True})
+
+    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
+        """Start from an `HQMM` or a `PositionalHQMM`."""
+        require_kind(self, model, QuantumModel)
+        return unevaluated(model, memory=jnp.zeros((), jnp.int32))
+
+    def step(
+        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+    ) -> LearnerState:
+        """Learn for one epoch."""
+        epoch, start = state.memory, stack_kraus(state.model.kraus)
+        manifold = Stiefel(*start.shape[-2:], retraction=self.retraction)
+        optimizer = rosm(manifold, self.step_size * self.decay**epoch, momentum=self.momentum)
+
+        def update(key: PRNGKeyArray, state: LearnerState, batch: Batch) -> LearnerState:
+            model, point = state.model, stack_kraus(state.model.kraus)
+            value, ascent = mean_log_likelihood_and_gradient(
+                model, batch, burn_in, detach_burn_in=True
+            )
+            change, memory = optimizer.update(-stack_kraus(ascent.kraus), state.memory, point)
+            kraus = optax.apply_updates(point, change).reshape(model.kraus.shape)
+            residual = kraus_residual(model, ascent)
+            return LearnerState(model._replace(kraus=kraus), value, residual, memory)
+
+        state = state._replace(memory=optimizer.init(start))
+        return minibatch_epoch(key, update, state, data, self.batch_size)._replace(memory=epoch + 1)

@@ -1,0 +1,86 @@
+"""Each kind of model as the real linear system that `recursion` runs."""
+
+import chex
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from mm_jax.geometry.linalg import identity_like
+from mm_jax.sequences.channels import effects, hermitian_to_real, real_liouville, real_to_hermitian
+from mm_jax.sequences.kraus_table import KrausTable
+from mm_jax.sequences.matrix_table import FEW_MAPS, MatrixTable
+from mm_jax.sequences.models import HMM, HQMM, OOM, QuantumModel, SequenceModel
+from mm_jax.sequences.recursion import System, Table
+
+_METHODS = ("auto", "liouville", "kraus", "autodiff")
+
+# An HQMM's probability is zero when its terms cancel to within this many roundings.
+_ROUNDINGS = 8
+
+
+def _prefers_matrices(shape: tuple[int, ...]) -> bool:
+    """Whether Liouville matrices are faster than Kraus operators, as measured on a CPU."""
+    channels, symbols, rank, size, _ = shape
+    if channels == 1 and symbols <= FEW_MAPS:
+        # Each step multiplies by every symbol's matrix, at several times the Kraus form's pace.
+        return symbols * size <= 24 * (rank + 1)
+    return size <= 3 * (rank + 1) and channels * symbols * size**4 <= 2**22
+
+
+def _quantum_system(model: QuantumModel, method: str) -> System:
+    kraus, initial = jnp.asarray(model.kraus), jnp.asarray(model.initial_state)
+    chex.assert_rank(initial, 2)
+    chex.assert_rank(kraus, 4 if isinstance(model, HQMM) else 5)
+    chex.assert_shape([kraus, initial], (..., len(initial), len(initial)))
+    dtype = jnp.finfo(jnp.result_type(float, kraus.real, initial.real)).dtype
+    kraus = kraus.astype(jnp.promote_types(dtype, jnp.complex64)).reshape(-1, *kraus.shape[-4:])
+
+    matrices = method == "liouville" or (method != "kraus" and _prefers_matrices(kraus.shape))
+    table: Table = MatrixTable(real_liouville(kraus)) if matrices else KrausTable.of(kraus)
+    effect = effects(kraus)
+    # Each term of tr(E rho) is at most sqrt(E_ii E_jj rho_ii rho_jj), so the diagonal terms give
+    # the scale of its rounding error. A small probability with no cancellation is left alone.
+    noise = _ROUNDINGS * jnp.finfo(dtype).eps * lax.stop_gradient(effect * identity_like(effect))
+    return System(
+        table,
+        readouts=hermitian_to_real(jnp.stack([effect, noise], axis=2)),
+        initial=hermitian_to_real(initial).astype(dtype),
+        functional=jnp.eye(len(initial), dtype=dtype).ravel(),
+    )
+
+
+def _classical_system(model: HMM | OOM) -> System:
+    operators, initial = jnp.asarray(model.operators), jnp.asarray(model.initial_state)
+    chex.assert_rank(initial, 1)
+    chex.assert_shape(operators, (None, len(initial), len(initial)))
+    dtype = jnp.result_type(float, operators, initial)
+    operators = operators.astype(dtype)[None]
+    effect = operators.sum(axis=-2)
+    return System(
+        MatrixTable(operators),
+        readouts=jnp.stack([effect, jnp.zeros_like(effect)], axis=2),
+        initial=initial.astype(dtype),
+        functional=jnp.ones(len(initial), dtype),
+    )
+
+
+def system_of(model: SequenceModel, method: str = "auto") -> System:
+    """Check the model's shapes, and lay it out for the recursion."""
+    if method not in _METHODS:
+        raise ValueError(f"method is one of {_METHODS}, got {method!r}.")
+    if isinstance(model, QuantumModel):
+        return _quantum_system(model, method)
+    if not isinstance(model, HMM | OOM):
+        raise TypeError(f"Expected a sequence model, such as an HQMM, got {type(model).__name__}.")
+    if method == "kraus":
+        raise ValueError(f"An {type(model).__name__} has no Kraus operators; use method='auto'.")
+    return _classical_system(model)
+
+
+def states_of(model: SequenceModel, vectors: Array) -> Array:
+    """The system's vectors as states of the model: density matrices, or the vectors themselves."""
+    if not isinstance(model, QuantumModel):
+        return vectors
+    states = real_to_hermitian(vectors, jnp.shape(model.initial_state)[-1])
+    is_complex = jnp.iscomplexobj(model.kraus) or jnp.iscomplexobj(model.initial_state)
+    return states if is_complex else states.real

@@ -1,0 +1,232 @@
+"""Run a learner from several starts, and keep the best model."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from mm_jax.sequences.batches import Batch, as_batch
+from mm_jax.sequences.learner import Learner, LearnerState
+from mm_jax.sequences.models import HQMM, PositionalHQMM, SequenceModel
+from mm_jax.sequences.objective import mean_log_likelihood
+from mm_jax.sequences.random_models import random_like
+
+TOLERANCE = 1e-3
+# A gain in log-likelihood for each symbol below this does not renew patience.
+_NOTICEABLE_GAIN = 1e-5
+
+
+class FitState(NamedTuple):
+    """The progress of `fit`. Arrays have a leading axis of restarts where it says so.
+
+    Attributes:
+        key: for the next epoch.
+        epoch: how many are done.
+        current: each restart's learner state.
+        scores: each restart's mean log-likelihood now, on the validation data if there are any.
+        best_models: each restart's model with the highest score so far.
+        best_scores: their scores.
+        record: the highest score when the last noticeable gain was made.
+        stale: epochs since then.
+    """
+
+    key: PRNGKeyArray
+    epoch: Array
+    current: LearnerState
+    scores: Array
+    best_models: Any
+    best_scores: Array
+    record: Array
+    stale: Array
+
+
+class FitResult(NamedTuple):
+    """What `fit` found.
+
+    Attributes:
+        model: the model with the highest score in any epoch of any restart.
+        log_likelihood: its score: the mean for each scored symbol, on the validation data if there
+            are any. It is NaN if a symbol is out of range, and minus infinity if a sequence is
+            impossible under every model tried.
+        epochs: how many ran.
+        residual: the last gradient norm of the restart that found the model.
+        converged: whether that is at most the tolerance.
+        restart_scores: each restart's best score.
+    """
+
+    model: Any
+    log_likelihood: Array
+    epochs: Array
+    residual: Array
+    converged: Array
+    restart_scores: Array
+
+
+def default_restarts(model: SequenceModel) -> int:
+    """With one Kraus operator for each symbol, about a third of all starts stall."""
+    if isinstance(model, PositionalHQMM):
+        return 1
+    if isinstance(model, HQMM):
+        return 8 if model.kraus.shape[1] == 1 else 2
+    return 5
+
+
+def _batch(data: Batch | ArrayLike) -> Batch:
+    batch = data if isinstance(data, Batch) else as_batch(data)
+    if batch.symbols.size == 0:
+        raise ValueError(f"There are no symbols to fit: the data have shape {batch.symbols.shape}.")
+    return batch
+
+
+def _each(function: Any, restarts: Any) -> Any:
+    """`jax.vmap` over restarts, leaving a single one to the faster unbatched operations."""
+    if len(jax.tree.leaves(restarts)[0]) > 1:
+        return jax.vmap(function)(restarts)
+    result = function(jax.tree.map(lambda array: array[0], restarts))
+    return jax.tree.map(lambda array: array[None], result)
+
+
+def _scores(models: Any, data: Batch | ArrayLike, burn_in: ArrayLike) -> Array:
+    return _each(lambda model: mean_log_likelihood(model, _batch(data), burn_in), models)
+
+
+def fit_init(
+    key: PRNGKeyArray,
+    learner: Learner,
+    model: SequenceModel,
+    data: Batch | ArrayLike,
+    *,
+    validation: Batch | ArrayLike | None = None,
+    burn_in: ArrayLike = 0,
+    restarts: int | None = None,
+) -> FitState:
+    """The state of `fit` before its first epoch, for a loop of your own that logs or saves.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from mm_jax.sequences import BaumWelch, fit_init, random_hmm
+        >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]])
+        >>> fit_init(key, BaumWelch(), random_hmm(key, states=2, symbols=2), data).scores.shape
+        (5,)
+    """
+    restarts = default_restarts(model) if restarts is None else restarts
+    if restarts < 1:
+        raise ValueError(f"restarts must be at least 1, got {restarts}.")
+    model = jax.tree.map(jnp.asarray, model)
+    keys = jax.random.split(key, restarts)
+    others = jax.vmap(random_like, (0, None))(keys[1:], model)
+    models = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), model, others)
+    current = _each(lambda model: learner.init(model, _batch(data), burn_in=burn_in), models)
+    scores = _scores(current.model, data if validation is None else validation, burn_in)
+    zero = jnp.zeros((), jnp.int32)
+    return FitState(keys[0], zero, current, scores, current.model, scores, scores.max(), zero)
+
+
+def fit_step(
+    learner: Learner,
+    state: FitState,
+    data: Batch | ArrayLike,
+    *,
+    validation: Batch | ArrayLike | None = None,
+    burn_in: ArrayLike = 0,
+) -> FitState:
+    """One epoch of `fit`, for every restart at once. The restarts see the same minibatches.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from mm_jax.sequences import BaumWelch, fit_init, fit_step, random_hmm
+        >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]])
+        >>> state = fit_init(key, BaumWelch(), random_hmm(key, states=2, symbols=2), data)
+        >>> print(fit_step(BaumWelch(), state, data).epoch)
+        1
+    """
+    key, epoch_key = jax.random.split(state.key)
+    current = _each(
+        lambda one: learner.step(epoch_key, one, _batch(data), burn_in=burn_in), state.current
+    )
+    scores = _scores(current.model, data if validation is None else validation, burn_in)
+    better = scores > state.best_scores
+    best_models = jax.vmap(optax.tree.where)(better, current.model, state.best_models)
+    best_scores = jnp.where(better, scores, state.best_scores)
+    gained = best_scores.max() > state.record + _NOTICEABLE_GAIN
+    record = jnp.where(gained, best_scores.max(), state.record)
+    stale = jnp.where(gained, 0, state.stale + 1)
+    return FitState(key, state.epoch + 1, current, scores, best_models, best_scores, record, stale)
+
+
+def unfinished(
+    state: FitState, epochs: ArrayLike, patience: ArrayLike | None, tolerance: ArrayLike
+) -> Array:
+    """Whether `fit` would run another epoch."""
+    more = (state.epoch < epochs) & ~(state.current.residual <= tolerance).all()
+    more &= ~jnp.isnan(state.best_scores).all()
+    return more if patience is None else more & (state.stale < patience)
+
+
+def fit_result(state: FitState, *, tolerance: ArrayLike = TOLERANCE) -> FitResult:
+    """The best model so far.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from mm_jax.sequences import BaumWelch, fit_init, fit_result, random_hmm
+        >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]])
+        >>> state = fit_init(key, BaumWelch(), random_hmm(key, states=2, symbols=2), data)
+        >>> print(fit_result(state).converged)
+        False
+    """
+    winner = jnp.argmax(jnp.where(jnp.isnan(state.best_scores), -jnp.inf, state.best_scores))
+    model = jax.tree.map(lambda array: array[winner], state.best_models)
+    score, residual = state.best_scores[winner], state.current.residual[winner]
+    converged = (residual <= tolerance) & jnp.isfinite(score)
+    return FitResult(model, score, state.epoch, residual, converged, state.best_scores)
+
+
+def fit(
+    key: PRNGKeyArray,
+    learner: Learner,
+    model: SequenceModel,
+    data: Batch | ArrayLike,
+    *,
+    validation: Batch | ArrayLike | None = None,
+    burn_in: ArrayLike = 0,
+    restarts: int | None = None,
+    epochs: ArrayLike = 200,
+    patience: ArrayLike | None = None,
+    tolerance: ArrayLike = TOLERANCE,
+) -> FitResult:
+    """Maximise the likelihood of the data (thesis, equation 4.1), all in one compiled loop.
+
+    Args:
+        key: a random key.
+        learner: `PolarAscent()`, `ROSM()` or `GivensSearch()` for an HQMM; `BaumWelch()` for an HMM.
+        model: the first start. The others are random models of the same size.
+        data: symbols [..., time], or a `Batch` of unequal sequences from `pack` or `as_batch`.
+        validation: data that choose the epoch and the restart; by default, the training data.
+        burn_in: this many symbols of each sequence are filtered but not scored.
+        restarts: static; how many starts to run under `jax.vmap`. The default is 8 for an HQMM of
+            rank 1, 2 for other HQMMs, 5 for an HMM and 1 for a positional model.
+        epochs: the most passes over the data.
+        patience: stop when the best score has gained under 1e-5 in this many epochs.
+        tolerance: stop when every restart's gradient norm is at most this.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sequences import PolarAscent, description_accuracy, fit, random_hqmm, sample
+        >>> from mm_jax.sequences.processes import probability_clock
+        >>> data_key, start_key, key = jax.random.split(jax.random.key(0), 3)
+        >>> data = sample(data_key, probability_clock(), 100, shape=(100,))
+        >>> model = fit(key, PolarAscent(), random_hqmm(start_key, states=2, symbols=2), data).model
+        >>> gap = description_accuracy(probability_clock(), data) - description_accuracy(model, data)
+        >>> bool(abs(gap.mean()) < 0.003)
+        True
+    """
+    options: dict[str, Any] = {"validation": validation, "burn_in": burn_in}
+    state = lax.while_loop(
+        lambda state: unfinished(state, epochs, patience, tolerance),
+        lambda state: fit_step(learner, state, data, **options),
+        fit_init(key, learner, model, data, restarts=restarts, **options),
+    )
+    return fit_result(state, tolerance=tolerance)
