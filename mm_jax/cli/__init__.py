@@ -1,0 +1,5 @@
+"""The `mm-jax` command."""
+
+from mm_jax.cli.application import main
+
+__all__ = ["main"]

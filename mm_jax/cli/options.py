@@ -1,0 +1,74 @@
+"""Options that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+from mm_jax.io import Alphabet, SequenceData, read_sequences
+from mm_jax.reports.terminal import say
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
+Prior = Annotated[
+    str, Option(help="Class prior: uniform, training (the data's shares) or LABEL=WEIGHT,...")
+]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command one option for each field of each dataclass that it takes."""
+    own = inspect.signature(command).parameters.values()
+    groups = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    flat = [
+        inner.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for each in own
+        for inner in (
+            inspect.signature(each.annotation).parameters.values()
+            if each.name in groups
+            else [each]
+        )
+    ]
+
+    @wraps(command)
+    def gather(**options: Any) -> None:
+        for name, group in groups.items():
+            options[name] = group(**{each.name: options.pop(each.name) for each in fields(group)})
+        command(**options)
+
+    gather.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    gather.__annotations__ = {each.name: each.annotation for each in flat}
+    return gather
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """How to read a file of sequences."""
+
+    format: Annotated[
+        Literal["auto", "fasta", "fastq", "characters", "tokens", "table"],
+        Option(help="The file's layout, where detection cannot tell."),
+    ] = "auto"
+    sequence_column: Annotated[str | None, Option(help="A header name, or a number from 1.")] = None
+    label_column: Annotated[str | None, Option(help="A name, a number, or none.")] = None
+    id_column: Annotated[str | None, Option(help="A name or a number.")] = None
+    missing: Annotated[
+        list[str] | None, Option(help="A symbol that stands for a missing one. Repeatable.")
+    ] = None
+
+    def read(self, sources: list[str] | list[Path], alphabet: str | Alphabet) -> SequenceData:
+        return read_sequences(
+            *sources,
+            alphabet=alphabet,
+            need_labels=isinstance(alphabet, str),
+            **vars(self) | {"missing": self.missing or ()},
+        )
+
+
+def report_reading(data: SequenceData) -> None:
+    """Say how the files were understood."""
+    symbols = sum(map(len, data.sequences))
+    for note in (f"Read {len(data.sequences):,} sequences, {symbols:,} symbols.", *data.notes):
+        say(note)

@@ -1,0 +1,192 @@
+"""`mm-jax sequences score`, `classify` and `sample`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+from typer import Argument, Option
+
+from mm_jax import sequences
+from mm_jax.cli.options import FileOptions, Json, Prior, report_reading, with_groups
+from mm_jax.io import InputError, SequenceModels, load_models
+from mm_jax.io.alphabets import encode_text
+from mm_jax.io.writing import check_output, strict_json, write_csv, write_text
+from mm_jax.reports.terminal import printable, say, table
+from mm_jax.sequences.models import position_count
+from mm_jax.workflows import scoring
+from mm_jax.workflows.fitting import require_range
+
+MAX_SAMPLED = 10**7
+MAX_SAMPLES = 10**5
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL.npz", help="From mm-jax sequences fit.")]
+File = Annotated[Path, Argument(metavar="FILE", help="Sequences in the model's alphabet.")]
+CsvOut = Annotated[Path | None, Option(help="Write the table to this CSV file.")]
+
+
+def _report(
+    model: Path,
+    saved: SequenceModels,
+    file: Path,
+    out: Path | None,
+    prior: str,
+    reading: FileOptions,
+    json: bool,
+) -> None:
+    if out:
+        check_output(out, [model, file])
+    weights = scoring.class_prior(saved.labels, saved.counts, prior)
+    data = reading.read([file], saved.alphabet)
+    scores = scoring.score(saved, data, weights)
+    report_reading(data)
+    if impossible := np.flatnonzero(scores.predicted < 0).tolist():
+        say(
+            f"{len(impossible)} sequences are impossible, the first at {data.places[impossible[0]]}."
+        )
+
+    lengths = [len(sequence) for sequence in data.sequences]
+    result: dict[str, Any] = {
+        "id": data.ids,
+        "length": lengths,
+        "log_likelihood": scores.overall.tolist(),
+    }
+    columns = dict(result)
+    if labels := saved.labels:
+        predicted = [labels[index] if index >= 0 else None for index in scores.predicted]
+        result |= {
+            "labels": labels,
+            "class_log_likelihood": scores.by_class,
+            "posterior": scores.posterior,
+            "predicted": predicted,
+        }
+        for name, values in ("log_likelihood", scores.by_class), ("posterior", scores.posterior):
+            columns |= {
+                f"{name}_{label}": each
+                for label, each in zip(labels, values.T.tolist(), strict=True)
+            }
+        columns["predicted"] = predicted
+        if data.labels and set(data.labels) <= set(labels):
+            result["accuracy"] = np.mean(
+                [a == b for a, b in zip(predicted, data.labels, strict=True)]
+            )
+            say(f"Accuracy on the file's own labels: {result['accuracy']:.4f}")
+
+    rows = zip(*columns.values(), strict=True)
+    if out:
+        write_csv(out, list(columns), rows)
+        say(f"Wrote {out}")
+    if json:
+        print(strict_json(result))
+    elif not out:
+        print(table(list(columns), rows))
+
+
+@with_groups
+def score(
+    model: ModelFile,
+    file: File,
+    *,
+    out: CsvOut = None,
+    prior: Prior = "uniform",
+    reading: FileOptions,
+    json: Json = False,
+) -> None:
+    """Give each sequence's log-likelihood, in natural logarithms.
+
+    With several classes, that is under their mixture, and each class's own follows.
+
+    Example: mm-jax sequences score model.npz reads.fastq.gz --out scores.csv
+    """
+    _report(model, load_models(model), file, out, prior, reading, json)
+
+
+@with_groups
+def classify(
+    model: ModelFile,
+    file: File,
+    *,
+    out: CsvOut = None,
+    prior: Prior = "uniform",
+    reading: FileOptions,
+    json: Json = False,
+) -> None:
+    """Give each sequence's most probable class, and the posterior of each.
+
+    Example: mm-jax sequences classify model.npz unknown.fasta --prior training --out classes.csv
+    """
+    saved = load_models(model)
+    if len(saved.models) < 2:
+        raise InputError(
+            f"{model}: holds one model, so there are no classes to choose among. Fit on labelled "
+            "data or on a file for each class, or use score."
+        )
+    _report(model, saved, file, out, prior, reading, json)
+
+
+def _chosen_classes(model: Path, saved: SequenceModels, label: str | None) -> list[int]:
+    if label is None:
+        return list(range(len(saved.models)))
+    if label not in (saved.labels or ()):
+        have = f"Give one of {list(saved.labels)}" if saved.labels else "Leave out --label"
+        raise InputError(f"{model}: has no class {label!r}. {have}.")
+    return [(saved.labels or ()).index(label)]
+
+
+def sample(
+    model: ModelFile,
+    *,
+    count: Annotated[int, Option("--count", "-n", help="Sequences for each class.")] = 10,
+    length: Annotated[
+        int | None, Option(help="Symbols after the prefix. [default: 100, or all positions]")
+    ] = None,
+    prefix: Annotated[str, Option(help="Start every sequence with these symbols.")] = "",
+    label: Annotated[str | None, Option(help="Draw only from this class.")] = None,
+    seed: Annotated[int, Option(help="For the draws.")] = 0,
+    out: Annotated[Path | None, Option(help="Write to this file.")] = None,
+    json: Json = False,
+) -> None:
+    """Draw sequences, one on each line, after their label and a tab if there are several classes.
+
+    Example: mm-jax sequences sample model.npz --count 5 --length 60 --prefix ATG
+    """
+    if out:
+        check_output(out, [model])
+    saved = load_models(model)
+    chosen = _chosen_classes(model, saved, label)
+    spellings, start = encode_text(saved.alphabet, prefix, "--prefix")
+    limit = position_count(saved.models[0])
+    if limit is not None and len(start) >= limit:
+        raise InputError(f"--prefix fills the model's {limit} positions. Shorten it.")
+    room = MAX_SAMPLED if limit is None else limit - len(start)
+    length = (100 if limit is None else room) if length is None else length
+    require_range("length", length, 1, min(room, MAX_SAMPLED // len(chosen)))
+    most = MAX_SAMPLED // (len(chosen) * (length + len(start)))
+    require_range("At this length, count", count, 1, min(max(most, 1), MAX_SAMPLES))
+    require_range("seed", seed, 0, 2**31 - 1)
+
+    draw = jax.jit(sequences.sample, static_argnames=("length", "shape"))
+    texts, labels = [], []
+    for index in chosen:
+        key = jax.random.fold_in(jax.random.key(seed), index)
+        drawn = np.asarray(draw(key, saved.models[index], length, shape=(count,), prefix=start))
+        if (drawn < 0).any():
+            raise InputError(f"{model}: the prefix {prefix!r} is impossible. Choose another.")
+        symbols = saved.alphabet.symbols
+        for row in drawn.tolist():
+            texts.append(saved.alphabet.separator.join([*spellings, *(symbols[i] for i in row)]))
+        labels += [saved.labels[index]] * count if saved.labels else []
+
+    lines = texts
+    if len(chosen) > 1:
+        lines = [
+            "label\tsequence",
+            *(f"{printable(a)}\t{b}" for a, b in zip(labels, texts, strict=True)),
+        ]
+    if out:
+        write_text(out, "\n".join(lines) + "\n")
+        say(f"Wrote {out}")
+    if json:
+        print(strict_json({"sequences": texts, "labels": labels or None}))
+    elif not out:
+        print("\n".join("\t".join(map(printable, line.split("\t"))) for line in lines))

@@ -1,0 +1,16 @@
+"""Users' files in; models and run folders out."""
+
+from mm_jax.io.alphabets import Alphabet
+from mm_jax.io.errors import InputError
+from mm_jax.io.model_files import SequenceModels, load_models, save_models
+from mm_jax.io.sequence_files import SequenceData, read_sequences
+
+__all__ = [
+    "Alphabet",
+    "InputError",
+    "SequenceData",
+    "SequenceModels",
+    "load_models",
+    "read_sequences",
+    "save_models",
+]

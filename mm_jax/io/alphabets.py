@@ -1,0 +1,164 @@
+"""How symbols are spelled, and which spellings stand for a missing one."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mm_jax.io.errors import InputError, quoted
+from mm_jax.io.records import Records, canonical
+from mm_jax.sequences import MISSING
+
+MAX_ALPHABET = 4096
+KINDS = ("dna", "rna", "protein", "text")
+
+_AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
+_RARE_RESIDUES = "OU*"
+_LETTERS = {"dna": "ACGT", "rna": "ACGU", "protein": _AMINO_ACIDS}
+_UNKNOWN = {"dna": "NRYKMSWBDHV-.?", "rna": "NRYKMSWBDHV-.?", "protein": "XBZJ-.?"}
+_SYNONYMS = {"dna": {"U": "T"}, "rna": {"T": "U"}}
+_UNKNOWN_NUMBERS = ("-1", "NA", "NaN", "nan", "N/A", "#N/A", "null", "?")
+_INTEGER = re.compile(r"-?\d{1,18}")
+_UNSEEN = -2
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """The spelling of each symbol.
+
+    Attributes:
+        symbols: symbol i is spelled `symbols[i]`.
+        kind: "dna", "rna" or "protein", which ignore case, or "text".
+        missing: the spellings of a missing symbol. An empty cell is always one.
+        separator: what is written between symbols.
+    """
+
+    symbols: tuple[str, ...]
+    kind: str = "text"
+    missing: tuple[str, ...] = ()
+    separator: str = " "
+
+    def encode(self, spellings: Iterable[str]) -> np.ndarray:
+        """The number of each symbol: `MISSING` for a missing one, and -2 for a stranger."""
+        numbers = {symbol: number for number, symbol in enumerate(self.symbols)}
+        numbers |= {
+            other: numbers[same]
+            for other, same in _SYNONYMS.get(self.kind, {}).items()
+            if same in numbers
+        }
+        numbers |= dict.fromkeys((*self.missing, ""), MISSING)
+        fold = str if self.kind == "text" else str.upper
+        return np.array([numbers.get(fold(each), _UNSEEN) for each in spellings], np.int32)
+
+    def describe(self) -> str:
+        """A phrase for messages."""
+        shown = " ".join(self.symbols[:24]) + (" ..." if len(self.symbols) > 24 else "")
+        name = {"dna": "DNA", "rna": "RNA"}.get(self.kind, self.kind)
+        return f"{name}, {len(self.symbols)} symbols: {shown}"
+
+
+def encode_records(alphabet: Alphabet, records: Records, remedy: str) -> np.ndarray:
+    """The records' symbols as numbers, refusing any that the alphabet lacks."""
+    numbers = alphabet.encode(records.vocabulary)
+    if (numbers == _UNSEEN).any():
+        where, symbol = records.first(numbers == _UNSEEN)
+        raise InputError(
+            f"{where}: the symbol {quoted(symbol)} is not in the alphabet "
+            f"({alphabet.describe()}). {remedy}"
+        )
+    return numbers[records.codes]
+
+
+def encode_text(alphabet: Alphabet, text: str, option: str) -> tuple[list[str], np.ndarray]:
+    """The spellings and the numbers of symbols typed as the value of an option."""
+    spellings = [*text]
+    if alphabet.separator and (re.search(r"[\s,]", text) or max(map(len, alphabet.symbols)) > 1):
+        pattern = r"\s*,\s*" if alphabet.separator == "," else r"[\s,]+"
+        spellings = [canonical(each) for each in re.split(pattern, text.strip()) if each]
+    numbers = alphabet.encode(spellings)
+    if (numbers == _UNSEEN).any():
+        stranger = quoted(spellings[np.argmin(numbers)])
+        raise InputError(f"{option}: {stranger} is not in the alphabet ({alphabet.describe()}).")
+    return [
+        alphabet.symbols[n] if n >= 0 else s for s, n in zip(spellings, numbers, strict=True)
+    ], numbers
+
+
+def _detect_kind(counts: Counter[str], biological: bool) -> str:
+    letters: Counter[str] = Counter()
+    for spelling, count in counts.items():
+        letters[spelling.upper()] += count
+
+    def share(group: str, among: int) -> float:
+        return sum(letters[letter] for letter in group) / max(among, 1)
+
+    total = letters.total()
+    if sum(count for spelling, count in letters.items() if len(spelling) > 1) > 0.01 * total:
+        return "text"
+    # Outside FASTA, a few letters of a small alphabet may be A, C or G by chance.
+    bases = sum(letter in letters for letter in "ACGTU")
+    called = total - sum(letters[letter] for letter in "N-.?")
+    only_codes = set(letters) <= set("ACGTU" + _UNKNOWN["dna"])
+    clear = only_codes and bases >= 4 and share("ACGTU", called) >= 0.7
+    if clear or (share("ACGTU", called) >= 0.9 and bases >= (1 if biological else 3)):
+        return "rna" if letters["U"] > letters["T"] else "dna"
+    residues = share(_AMINO_ACIDS + "X-.", total)
+    if biological:
+        return "protein" if residues >= 0.8 else "text"
+    varied = sum(letter in counts for letter in _AMINO_ACIDS) >= 18
+    valid = set(letters) <= set(_AMINO_ACIDS + _RARE_RESIDUES + _UNKNOWN["protein"])
+    return "protein" if varied and valid and residues >= 0.99 else "text"
+
+
+def listed_symbols(choice: str) -> list[str]:
+    """The symbols of an explicit choice of alphabet, such as "ACGTN" or "up,down"."""
+    if choice.lower() in ("auto", *KINDS):
+        return []
+    symbols = (
+        [canonical(each.strip()) for each in choice.split(",")] if "," in choice else [*choice]
+    )
+    if not all(symbols) or not 0 < len(set(symbols)) == len(symbols) <= MAX_ALPHABET:
+        raise InputError(
+            f"--alphabet {quoted(choice)}: give auto, {', '.join(KINDS)}, or up to "
+            f"{MAX_ALPHABET} distinct symbols, such as ACGTN or up,down."
+        )
+    return symbols
+
+
+def choose_alphabet(files: Sequence[Records], choice: str, missing: Sequence[str]) -> Alphabet:
+    """The alphabet that the user chose, or for "auto" the one that the files appear to use."""
+    counts: Counter[str] = Counter()
+    for records in files:
+        occurrences = np.bincount(records.codes, minlength=len(records.vocabulary)).tolist()
+        for spelling, count in zip(records.vocabulary, occurrences, strict=True):
+            if spelling and spelling not in missing:
+                counts[spelling] += count
+    biological = all(records.biological for records in files)
+    kind = _detect_kind(counts, biological) if choice.lower() == "auto" else choice.lower()
+
+    if kind in _LETTERS:
+        unknown = dict.fromkeys([*_UNKNOWN[kind], *(each.upper() for each in missing)])
+        seen = {spelling.upper() for spelling in counts}
+        rare = [each for each in _RARE_RESIDUES if kind == "protein" and each in seen]
+        letters = tuple(each for each in [*_LETTERS[kind], *rare] if each not in unknown)
+        return Alphabet(letters, kind, tuple(unknown), "")
+
+    symbols = listed_symbols(choice)
+    observed = [each for each in symbols or counts if each not in _UNKNOWN_NUMBERS]
+    # In a series of -1 and 1, or of other negative numbers, -1 is a value.
+    numeric = all(_INTEGER.fullmatch(each) for each in observed)
+    signed = numeric and (observed == ["1"] or any(each.startswith("-") for each in observed))
+    blanks = [each for each in _UNKNOWN_NUMBERS[signed:] if numeric and each not in symbols]
+    if not symbols:
+        symbols = sorted(set(counts) - set(blanks), key=int if numeric else str)
+    if len(symbols) > MAX_ALPHABET:
+        raise InputError(
+            f"{files[0].path}: {len(symbols):,} distinct symbols, over the limit of "
+            f"{MAX_ALPHABET:,}. Merge the rare ones, or if a line is not a list of symbols, give "
+            "--sequence-column."
+        )
+    apart = any(records.tokens for records in files) or any(len(each) > 1 for each in symbols)
+    separator = ("," if any(" " in each for each in symbols) else " ") if apart else ""
+    return Alphabet(tuple(symbols), "text", tuple(dict.fromkeys([*blanks, *missing])), separator)

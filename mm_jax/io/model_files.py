@@ -1,0 +1,140 @@
+"""Sequence models on disk, with their alphabet and labels."""
+
+import warnings
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mm_jax.io.alphabets import KINDS, Alphabet
+from mm_jax.io.archives import load_archive, save_archive
+from mm_jax.io.errors import InputError
+from mm_jax.sequences import HMM, HQMM, OOM, PositionalHQMM
+from mm_jax.sequences.models import QuantumModel, SequenceModel, position_count, symbol_count
+
+FORMAT, VERSION = "mm_jax.sequence_models", 1
+MODEL_KINDS: dict[str, Any] = {"hqmm": HQMM, "positional": PositionalHQMM, "hmm": HMM, "oom": OOM}
+_RANKS = {HQMM: (4, 2), PositionalHQMM: (5, 2), HMM: (3, 1), OOM: (3, 1)}
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class SequenceModels:
+    """One model, or one for each class.
+
+    Attributes:
+        models: all over the same alphabet.
+        alphabet: how the symbols are spelled.
+        labels: the class of each model, or None for a single unlabelled one.
+        counts: how many training sequences each model had, if that is known.
+    """
+
+    models: tuple[SequenceModel, ...]
+    alphabet: Alphabet
+    labels: tuple[str, ...] | None = None
+    counts: tuple[int, ...] | None = None
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _close(array: np.ndarray, target: Any) -> bool:
+    return bool(np.allclose(array, target, rtol=0, atol=_TOLERANCE))
+
+
+def _check_model(model: SequenceModel) -> None:
+    operators, initial = (np.asarray(array) for array in model)
+    _require((operators.ndim, initial.ndim) == _RANKS[type(model)], "an array has the wrong rank")
+    size = len(initial)
+    square = operators.size and {*operators.shape[-2:], *initial.shape} == {size}
+    _require(square, "the arrays' shapes disagree")
+    kinds = "fc" if isinstance(model, QuantumModel) else "f"
+    for array in operators, initial:
+        _require(array.dtype.kind in kinds and np.isfinite(array).all(), "an entry is not a number")
+    if isinstance(model, QuantumModel):
+        stack = operators.reshape(*operators.shape[:-4], -1, size)
+        _require(_close(stack.conj().mT @ stack, np.eye(size)), "sum K^H K is not the identity")
+        hermitian = _close(initial, initial.conj().T) and _close(np.trace(initial), 1)
+        positive = hermitian and np.linalg.eigvalsh(initial).min() > -_TOLERANCE
+        _require(positive, "the initial state is not a density matrix")
+    else:
+        total = _close(operators.sum(axis=(0, 1)), 1) and _close(initial.sum(), 1)
+        _require(total, "the probabilities do not add up to 1")
+        lowest = min(operators.min(), initial.min())
+        _require(isinstance(model, OOM) or lowest >= 0, "a probability is negative")
+
+
+def _check(saved: SequenceModels) -> None:
+    alphabet, count = saved.alphabet, len(saved.models)
+    labels = saved.labels or ("",)
+    words = (*alphabet.symbols, *alphabet.missing, alphabet.separator, *labels)
+    _require(all(isinstance(word, str) for word in words), "a symbol or a label is not text")
+    distinct = len(set(alphabet.symbols)) == len(alphabet.symbols)
+    _require(distinct and alphabet.kind in KINDS, "the alphabet repeats a symbol or is unknown")
+    _require(len(set(labels)) == len(labels) == count, "each model needs a label of its own")
+    counts = saved.counts or (1,) * count
+    counted = len(counts) == count and all(int(each) == each > 0 for each in counts)
+    _require(counted, "each model needs one positive count")
+    for model in saved.models:
+        _require(type(model) in _RANKS, f"a {type(model).__name__} is not a sequence model")
+        _check_model(model)
+        _require(symbol_count(model) == len(alphabet.symbols), "the alphabet has the wrong size")
+    _require(len(set(map(position_count, saved.models))) == 1, "the models' positions differ")
+
+
+def save_models(path: str | Path, saved: SequenceModels) -> None:
+    """Write an .npz file under exactly this name, whole or not at all.
+
+    Raises:
+        ValueError: if a model is not valid, so that no file is written that would not load.
+    """
+    _check(saved)
+    names = {kind: name for name, kind in MODEL_KINDS.items()}
+    header = {
+        "models": [{"kind": names[type(model)]} for model in saved.models],
+        "alphabet": asdict(saved.alphabet),
+        "labels": saved.labels,
+        "counts": saved.counts,
+    }
+    arrays = {
+        f"model_{index}/{name}": np.asarray(array)
+        for index, model in enumerate(saved.models)
+        for name, array in model._asdict().items()
+    }
+    save_archive(Path(path), FORMAT, VERSION, header, arrays)
+
+
+def load_models(path: str | Path) -> SequenceModels:
+    """Read a file from `save_models` or `mm-jax sequences fit`. No code in it can run.
+
+    Raises:
+        InputError: if the file is newer, truncated, foreign or not a valid model.
+    """
+    header, arrays = load_archive(Path(path), FORMAT, VERSION)
+    try:
+        models = []
+        for index, entry in enumerate(header["models"]):
+            kind = MODEL_KINDS[entry["kind"]]
+            models.append(kind(*(arrays[f"model_{index}/{name}"] for name in kind._fields)))
+        spelling = header["alphabet"]
+        alphabet = Alphabet(
+            tuple(spelling["symbols"]),
+            spelling["kind"],
+            tuple(spelling["missing"]),
+            spelling["separator"],
+        )
+        labels, counts = (header[key] and tuple(header[key]) for key in ("labels", "counts"))
+        _check(SequenceModels(tuple(models), alphabet, labels, counts))
+        loaded = jax.tree.map(jnp.asarray, tuple(models))
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        fault = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise InputError(f"{path}: not a valid model ({fault}). Fit it again.") from None
+    if loaded[0][0].dtype != models[0][0].dtype:
+        message = f"{path} is in double precision and was narrowed. JAX_ENABLE_X64=1 keeps it."
+        warnings.warn(message, stacklevel=2)
+    return SequenceModels(loaded, alphabet, labels, counts)

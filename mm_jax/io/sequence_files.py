@@ -1,0 +1,175 @@
+"""Users' files of sequences, in any of the formats, as one data set."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mm_jax.io.alphabets import Alphabet, choose_alphabet, encode_records, listed_symbols
+from mm_jax.io.errors import InputError, quoted
+from mm_jax.io.reading import Line, read_bytes, text_lines
+from mm_jax.io.records import Records, require_size
+from mm_jax.io.sequence_columns import Columns
+from mm_jax.io.sequence_formats import read_fasta, read_fastq, read_npy
+from mm_jax.io.sequence_text import read_text
+from mm_jax.sequences import MISSING
+
+FORMATS = ("auto", "fasta", "fastq", "characters", "tokens", "table")
+
+
+@dataclass(frozen=True)
+class SequenceData:
+    """Sequences of symbol numbers, and what their files said about them.
+
+    Attributes:
+        sequences: integer vectors, with `MISSING` for a missing symbol.
+        alphabet: how the symbols were spelled.
+        ids: a name for each sequence; its number from 1 if the file gives none.
+        labels: a class for each sequence, or None.
+        places: the file and line of each sequence, for messages.
+        notes: what was decided while reading, for the user to check.
+    """
+
+    sequences: list[np.ndarray]
+    alphabet: Alphabet
+    ids: list[str]
+    labels: list[str] | None
+    places: list[str]
+    notes: tuple[str, ...] = ()
+
+    def subset(self, indices: Sequence[int]) -> "SequenceData":
+        """The chosen sequences."""
+        return replace(
+            self,
+            sequences=[self.sequences[index] for index in indices],
+            ids=[self.ids[index] for index in indices],
+            labels=self.labels and [self.labels[index] for index in indices],
+            places=[self.places[index] for index in indices],
+        )
+
+
+def split_label(source: str | Path) -> tuple[str | None, Path]:
+    """Take LABEL=FILE apart, unless a file really has that name."""
+    if isinstance(source, Path) or "=" not in source or os.path.lexists(source):
+        return None, Path(source)
+    label, path = source.split("=", 1)
+    if not label.strip() or not path:
+        raise InputError(f"{quoted(source)}: no such file. To label a file, write LABEL=FILE.")
+    # A shell does not expand the ~ in LABEL=~/FILE.
+    return label.strip(), Path(os.path.expanduser(path))  # noqa: PTH111 (it never raises)
+
+
+def _detect_format(lines: list[Line], known: Collection[str]) -> str:
+    starts = [text.lstrip()[0] for _, text in lines[:10_000] if text.strip()]
+    starts = [start for start in starts if start not in "#;"]
+    if starts[:1] == ["@"] and "@" not in known:
+        return "fastq"
+    if ">" in known or ">" not in starts:
+        return "auto"
+    # Lines of arrows, such as "><<>", are not FASTA. Text above a FASTA header is a fault in one.
+    arrows = sum(">" in text.lstrip()[1:] and " " not in text.strip() for _, text in lines[:100])
+    return "auto" if 2 * arrows > len(starts[:100]) else "fasta"
+
+
+def _read_file(
+    path: Path, form: str, columns: Columns, known: Collection[str], need_labels: bool
+) -> Records:
+    data = read_bytes(path)
+    if data.startswith(b"\x93NUMPY"):
+        records = read_npy(path, data)
+    else:
+        lines = text_lines(path, data)
+        if form == "auto" and columns.sequence is None:
+            form = _detect_format(lines, known)
+        if form in ("fasta", "fastq"):
+            records = (read_fasta if form == "fasta" else read_fastq)(path, lines)
+        else:
+            records = read_text(path, lines, form, columns, known=known, need_labels=need_labels)
+    if not records.codes.size:
+        raise InputError(f"{path}: the file is empty: it holds no sequences. Check the path.")
+    if len(records.lengths) > 1 and records.lengths.max() == 1:
+        records.notes.append(f"{path}: each line is read as its own sequence, of one symbol.")
+    return records
+
+
+def _labels(files: list[Records], given: list[str | None]) -> list[str] | None:
+    if len(files) == 1 and given[0] is None:
+        return files[0].labels
+    labels, stems = [], dict[str, Path]()
+    for records, label in zip(files, given, strict=True):
+        if label is None and records.labels is None:
+            label = Path(records.path.name.removesuffix(".gz")).stem
+            if label in stems:
+                raise InputError(
+                    f"{records.path}: its name gives the same label, {quoted(label)}, as "
+                    f"{stems[label]}. Label each file as LABEL=FILE."
+                )
+            stems[label] = records.path
+        labels += [label] * len(records.lengths) if label else records.labels or []
+    return labels
+
+
+def read_sequences(
+    *sources: str | Path,
+    alphabet: str | Alphabet = "auto",
+    missing: Sequence[str] = (),
+    format: str = "auto",
+    sequence_column: str | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    need_labels: bool = True,
+) -> SequenceData:
+    """Read FASTA, FASTQ, lines of characters or tokens, tables or .npy, gzipped or not.
+
+    Args:
+        sources: paths, or "LABEL=PATH". Of several files, each one without a label column is a
+            class named after it.
+        alphabet: "auto", "dna", "rna", "protein", "text", the symbols themselves ("ACGTN" or
+            "up,down"), or a model's `Alphabet`.
+        missing: further spellings of a missing symbol.
+        format: "auto", "fasta", "fastq", "characters", "tokens" or "table".
+        sequence_column: a header name or a number from 1, as are `label_column` (which may also be
+            "none") and `id_column`.
+        need_labels: whether a label column that is unclear or has gaps is an error.
+
+    Raises:
+        InputError: naming the file, the line, the cause and the remedy.
+    """
+    if format not in FORMATS:
+        raise InputError(f"--format {quoted(format)}: give one of {', '.join(FORMATS)}.")
+    if not sources:
+        raise InputError("No file was given.")
+    columns = Columns(sequence_column, label_column, id_column)
+    known = alphabet.symbols if isinstance(alphabet, Alphabet) else listed_symbols(alphabet)
+    labelled = [split_label(source) for source in sources]
+    files = []
+    for label, path in labelled:
+        files.append(_read_file(path, format, columns, known, need_labels and label is None))
+        require_size(path, sum(records.codes.size for records in files))
+
+    if isinstance(alphabet, Alphabet):
+        fold = str if alphabet.kind == "text" else str.upper
+        alphabet = replace(alphabet, missing=(*alphabet.missing, *map(fold, missing)))
+        remedy = "Correct it, sum it out with --missing, or fit with an --alphabet that has it."
+    else:
+        alphabet = choose_alphabet(files, alphabet, missing)
+        remedy = "Correct it, sum it out with --missing, or choose another --alphabet."
+
+    sequences, ids, places, notes, unknown = [], [], [], [], 0
+    for records in files:
+        symbols = encode_records(alphabet, records, remedy)
+        unknown += int((symbols == MISSING).sum())
+        stops = np.cumsum(records.lengths).tolist()
+        spans = list(zip([0, *stops], stops, strict=False))
+        sequences += [symbols[start:stop] for start, stop in spans]
+        places += records.locate(np.array([start for start, _ in spans]))
+        names = records.ids or [""] * len(spans)
+        ids += [name or str(number) for number, name in enumerate(names, 1)]
+        notes += records.notes
+    notes.append(f"Alphabet: {alphabet.describe()}.")
+    if unknown:
+        notes.append(f"{unknown:,} symbols count as missing ({' '.join(alphabet.missing)}).")
+    labels = _labels(files, [label for label, _ in labelled])
+    return SequenceData(sequences, alphabet, ids, labels, places, tuple(notes))

@@ -1,0 +1,138 @@
+"""Plain text and tables with one sequence on each line."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from mm_jax.io.delimited import Row, find_delimiter, split_rows
+from mm_jax.io.errors import InputError, place, quoted
+from mm_jax.io.reading import Line
+from mm_jax.io.records import Records, canonical, from_lines
+from mm_jax.io.sequence_columns import Columns, Layout, find_layout, is_nucleotides, split_header
+
+_SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
+_END_COMMENT = re.compile(r"\s#\s.*")
+
+
+def _content(lines: list[Line], known: Collection[str]) -> list[Line]:
+    """Drop blank lines and comments. Where '#' is a symbol, only '# ' starts a comment."""
+    kept = [line for line in lines if line.text.strip() and not line.text.lstrip().startswith("# ")]
+    kept = [line for line in kept if not re.fullmatch('"?sep=."?', line.text)]
+    if 2 * sum("#" in line.text for line in kept) <= len(kept) or not known:
+        kept = [
+            Line(n, _END_COMMENT.sub("", text)) if "#" in text else Line(n, text)
+            for n, text in kept
+        ]
+    plain = [line for line in kept if not line.text.lstrip().startswith("#")]
+    inside = find_delimiter(plain) is None and any("#" in line.text for line in plain)
+    return kept if inside or "#" in known else plain
+
+
+def _tokens(text: str) -> list[str]:
+    """Split a list of symbols, which a program may have written in brackets."""
+    if text.startswith("[") and text.endswith("]"):
+        return [token.strip("'\"") for token in _tokens(text[1:-1].strip())]
+    text = text.rstrip(",; \t")
+    return _SEPARATOR.split(text) if text else []
+
+
+def _from_cells(path: Path, cells: list[Line], known: Collection[str]) -> Records:
+    """Cells that each hold a whole sequence, its symbols run together or separated."""
+    numbers, texts = [cell.number for cell in cells], [cell.text for cell in cells]
+    separated = [cell for cell in cells if _SEPARATOR.search(cell.text)]
+    if not separated and all(len(symbol) == 1 for symbol in known):
+        return from_lines(path, texts, numbers)
+    if 2 * len(separated) < len(cells) and all(len(symbol) == 1 for symbol in known):
+        joined = ["".join(text.rstrip(",;").split()) for text in texts]
+        if all(is_nucleotides(text) for text in joined):
+            return from_lines(path, joined, numbers)
+        symbols = {token for cell in separated for token in _tokens(cell.text)}
+        alone = [text for text in texts if not _SEPARATOR.search(text)]
+        if not all(len(text) == 1 or text in symbols for text in alone):
+            raise InputError(
+                f"{place(path, separated[0].number)}: {quoted(separated[0].text)} has separators, "
+                "but most lines have none. Mend it, or give --format characters or tokens."
+            )
+    return from_lines(path, [_tokens(text) for text in texts], numbers)
+
+
+def _cells(path: Path, rows: list[Row], index: int, role: str) -> list[Line]:
+    for row in rows:
+        if index >= len(row.cells) or not row.cells[index]:
+            raise InputError(
+                f"{place(path, row.number)}: column {index + 1} has no {role}. "
+                "Fill it in, or remove the row."
+            )
+    return [Line(row.number, row.cells[index]) for row in rows]
+
+
+def _optional(rows: list[Row], index: int) -> list[str]:
+    return [row.cells[index] if index < len(row.cells) else "" for row in rows]
+
+
+def _sequences(
+    path: Path, header: Row | None, rows: list[Row], layout: Layout, known: Collection[str]
+) -> Records:
+    if layout.sequence is None:
+        others = layout.label, layout.id
+        symbols = [row.cells for row in rows]
+        if others != (None, None):
+            symbols = [[c for i, c in enumerate(cells) if i not in others] for cells in symbols]
+        for cells in symbols:
+            while cells and not cells[-1]:
+                cells.pop()
+        return from_lines(path, symbols, [row.number for row in rows])
+    usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    width = len(header.cells) if header else usual
+    if long := next((row for row in rows if len(row.cells) > width), None):
+        raise InputError(
+            f"{place(path, long.number)}: {len(long.cells)} cells, where {width} are expected. "
+            "Put quotes around a cell that holds the separator."
+        )
+    return _from_cells(path, _cells(path, rows, layout.sequence, "sequence"), known)
+
+
+def read_text(
+    path: Path,
+    lines: list[Line],
+    form: str,
+    columns: Columns,
+    *,
+    known: Collection[str] = (),
+    need_labels: bool = True,
+) -> Records:
+    """Read lines of characters or tokens, or a table.
+
+    Args:
+        form: "characters" or "tokens" take each line as it stands; anything else looks for a table.
+        known: the symbols of the alphabet, if that is already settled.
+        need_labels: whether an unclear or empty label is an error.
+    """
+    lines = _content(lines, known)
+    numbers = [line.number for line in lines]
+    if form == "characters" or " " in known:
+        return from_lines(path, [line.text for line in lines], numbers)
+    if form == "tokens" or not lines or all(line.text.startswith("[") for line in lines):
+        return from_lines(path, [_tokens(line.text.strip()) for line in lines], numbers)
+
+    header, rows = split_header(split_rows(path, lines, find_delimiter(lines)), columns)
+    if not rows:
+        return from_lines(path, [], [])
+    cells = {canonical(cell) for row in rows[:100] for cell in row.cells[:100]}
+    if header is None and columns == Columns() and cells <= set(known):
+        layout = Layout(None, None, None)
+    else:
+        layout = find_layout(path, header, rows, columns, need_labels=need_labels)
+    records = _sequences(path, header, rows, layout, known)
+    if header:
+        records.notes.append(f"{place(path, header.number)}: taken as the header.")
+    if layout.id is not None:
+        records = replace(records, ids=_optional(rows, layout.id))
+    if layout.label is not None and columns.label != "none":
+        if need_labels:
+            _cells(path, rows, layout.label, "label")
+            records.notes.append(f"{path}: labels are in column {layout.label + 1}.")
+        records = replace(records, labels=_optional(rows, layout.label))
+    return records

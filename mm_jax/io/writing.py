@@ -1,0 +1,87 @@
+"""Files that appear whole or not at all."""
+
+import csv
+import io
+import json
+import math
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from mm_jax.io.errors import InputError
+
+
+def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that is also an input."""
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        raise InputError(f"{path}: this is a folder. Give --out the name of a file.")
+    if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+        raise InputError(f"{path}: its folder is missing or read-only. Make it, or change --out.")
+    for source in inputs:
+        with suppress(OSError):
+            if path.samefile(source):
+                raise InputError(f"{path}: this is also an input. Choose another --out.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write under a temporary name, and rename only on success."""
+    target = path.resolve()
+    temporary = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device, such as /dev/null, must be written to and not replaced.
+            with path.open("wb") as file:
+                yield file
+            return
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Change --out.") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "dtype"):
+        return _plain(np.asarray(value).tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def strict_json(value: Any, *, indent: int | None = None) -> str:
+    """JSON with arrays as lists, and with null for any number that is not finite."""
+    return json.dumps(_plain(value), indent=indent, allow_nan=False)
+
+
+def _cell(value: Any) -> Any:
+    """Keep a spreadsheet from running a user's text as a formula."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("=", "+", "-", "@")):
+        return value
+    is_number = value[0] == "-" and value[1:].replace(".", "", 1).isdecimal()
+    return value if is_number else f"'{value}"
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows([_cell(value) for value in row] for row in [header, *rows])
+    write_text(path, text.getvalue())

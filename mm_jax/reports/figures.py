@@ -1,0 +1,33 @@
+"""Figures drawn without pyplot, so that no window or global state is involved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, StrMethodFormatter
+
+from mm_jax.io.writing import replacing
+
+
+@contextmanager
+def panels(path: Path, count: int, *, columns: int = 3) -> Iterator[list[Axes]]:
+    """A grid of axes, saved as a PNG at the end. Labels are plain text, never TeX."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    style = {"text.parse_math": False, "text.usetex": False, "legend.fontsize": "small"}
+    with rc_context(style | {"axes.spines.top": False, "axes.spines.right": False}):
+        figure = Figure(figsize=(4.4 * columns, 3.4 * rows), layout="constrained")
+        yield [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+        with replacing(path) as file:
+            figure.savefig(file, format="png", dpi=120)
+
+
+def logarithmic(axes: Axes, which: str) -> None:
+    """A log scale on "x" or "y" with plain numbers, since the default labels are TeX."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))

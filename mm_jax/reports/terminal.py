@@ -1,0 +1,74 @@
+"""What a person sees: results on standard output, and everything else on standard error."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+# Called with the fraction of the whole job that has just been done.
+Advance: TypeAlias = Callable[[float], None]
+
+
+def unwatched(fraction: float) -> None:
+    """The `Advance` of a job that nobody watches."""
+
+
+def portion(advance: Advance, parts: int) -> Advance:
+    """The `Advance` of one of several equal parts of a job."""
+    return lambda fraction: advance(fraction / parts)
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a user's text cannot command the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Advance]:
+    """A bar on a terminal. Elsewhere, a line at each quarter, which suits a log file."""
+    if sys.stderr.isatty():
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+        with Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True)) as progress:
+            task = progress.add_task(description, total=1)
+            yield lambda fraction: progress.advance(task, fraction)
+        return
+    done = 1e-9
+
+    def advance(fraction: float) -> None:
+        nonlocal done
+        before, done = done, done + fraction
+        if int(4 * done) > int(4 * before):
+            say(f"{description}: {min(done, 1):.0%}")
+
+    yield advance
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Aligned plain text, with numbers to the right. Nothing is cut short, however wide."""
+    rows = list(rows)
+    cells = [[_shown(value) for value in row] for row in [header, *rows]]
+    columns = range(len(header))
+    widths = [max(cell_len(row[column]) for row in cells) for column in columns]
+    is_text = [any(isinstance(row[column], str) for row in rows) for column in columns]
+
+    def padded(cell: str, width: int, left: bool) -> str:
+        space = " " * (width - cell_len(cell))
+        return cell + space if left else space + cell
+
+    return "\n".join("  ".join(map(padded, row, widths, is_text)).rstrip() for row in cells)

@@ -1,0 +1,223 @@
+"""Train a model for each class of a data set."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mm_jax import sequences
+from mm_jax.io import InputError, SequenceData, SequenceModels
+from mm_jax.reports.terminal import Advance, portion, unwatched
+from mm_jax.sequences import MISSING, Batch, Learner, pack
+from mm_jax.sequences.batches import PADDING, layout
+from mm_jax.sequences.training import TOLERANCE, FitResult, FitState, unfinished
+
+MAX_CLASSES = 1000
+MAX_POSITIONS = 10_000
+MAX_ENTRIES = 2**22
+# With fewer pieces to hold out, they would choose the epoch by chance.
+_FEWEST_HELD_OUT = 5
+
+
+def require_range(name: str, value: float | None, low: float, high: float) -> None:
+    if value is not None and not low <= value <= high:
+        raise InputError(f"{name} must be from {low:,} to {high:,}, not {value}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """The options of `mm-jax sequences fit`, whose help describes them."""
+
+    model: str = "hqmm"
+    states: int = 4
+    rank: int = 2
+    seed: int = 0
+    learner: str = "polar"
+    restarts: int | None = None
+    epochs: int = 200
+    patience: int | None = 20
+    validation: float = 0.1
+    burn_in: int = 0
+    window: int = 1000
+    pseudocount: float = 1.0
+    pooling: float = 200.0
+    step_size: float = 0.75
+    decay: float = 0.92
+    batch_size: int = 20
+
+    def __post_init__(self) -> None:
+        limits = {
+            "states": (1, 64), "rank": (1, 64), "seed": (0, 2**31 - 1), "restarts": (1, 64),
+            "epochs": (1, 10**6), "patience": (1, 10**6), "validation": (0, 0.5),
+            "window": (2, 100_000), "burn_in": (0, self.window - 1), "pseudocount": (0, 10**6),
+            "pooling": (0, 10**6), "step_size": (1e-6, 100), "decay": (0, 1),
+            "batch_size": (1, 10**6),
+        }  # fmt: skip
+        for name, (low, high) in limits.items():
+            require_range(name.replace("_", "-"), getattr(self, name), low, high)
+        if self.learner not in ("polar", "rosm"):
+            raise InputError(f"learner must be polar or rosm, not {self.learner!r}.")
+
+
+class _Job(NamedTuple):
+    """The pieces of sequence that train one model, and those that choose its epoch."""
+
+    training: list[np.ndarray]
+    validation: list[np.ndarray]
+
+
+def make_learner(options: FitOptions) -> Learner:
+    if options.model == "hmm":
+        return sequences.BaumWelch(pseudocount=options.pseudocount)
+    if options.learner == "polar":
+        return sequences.PolarAscent(pseudocount=options.pseudocount, pooling=options.pooling)
+    return sequences.ROSM(
+        step_size=options.step_size, decay=options.decay, batch_size=options.batch_size
+    )
+
+
+@partial(jax.jit, static_argnames=("kind", "states", "rank", "symbols", "positions"))
+def random_start(
+    key: jax.Array, kind: str, states: int, rank: int, symbols: int, positions: int = 0
+) -> Any:
+    if kind == "hmm":
+        return sequences.random_hmm(key, states=states, symbols=symbols)
+    if kind == "hqmm":
+        return sequences.random_hqmm(key, states=states, symbols=symbols, rank=rank)
+    return sequences.random_positional_hqmm(
+        key, positions=positions, states=states, symbols=symbols, rank=rank
+    )
+
+
+start_fit = jax.jit(sequences.fit_init, static_argnames="restarts")
+step_fit = jax.jit(sequences.fit_step)
+_result = jax.jit(sequences.fit_result)
+_unfinished = jax.jit(unfinished)
+
+
+def train(
+    key: jax.Array,
+    options: FitOptions,
+    symbols: int,
+    data: Batch,
+    validation: Batch | None,
+    advance: Advance = unwatched,
+) -> FitResult:
+    """`sequences.fit` from a random start, an epoch to a call so as to show progress."""
+    start_key, key = jax.random.split(key)
+    positions = data.symbols.shape[1] if options.model == "positional" else 0
+    model = random_start(start_key, options.model, options.states, options.rank, symbols, positions)
+    learner = make_learner(options)
+    shared: dict[str, Any] = {"validation": validation, "burn_in": options.burn_in}
+    state: FitState = start_fit(key, learner, model, data, restarts=options.restarts, **shared)
+    while _unfinished(state, options.epochs, options.patience, TOLERANCE):
+        state = step_fit(learner, state, data, **shared)
+        advance(1 / options.epochs)
+    advance(1 - int(state.epoch) / options.epochs)
+    return _result(state)
+
+
+def classes_of(data: SequenceData) -> list[str] | None:
+    return None if data.labels is None else sorted(set(data.labels))
+
+
+def check_sizes(data: SequenceData, options: FitOptions) -> None:
+    """Refuse a job that is past a limit, before it takes memory."""
+    classes = len(classes_of(data) or [""])
+    if classes > MAX_CLASSES:
+        raise InputError(
+            f"{data.places[0]}: {classes:,} classes, over the limit of {MAX_CLASSES:,}. If the "
+            "labels are really IDs, give another --label-column, or 'none'."
+        )
+    entries = len(data.alphabet.symbols) * options.states**2
+    entries *= 1 if options.model == "hmm" else options.rank
+    if options.model == "positional":
+        longest = max(range(len(data.sequences)), key=lambda index: len(data.sequences[index]))
+        entries *= (length := len(data.sequences[longest]))
+        if length > MAX_POSITIONS:
+            raise InputError(
+                f"{data.places[longest]}: {length:,} symbols, over a positional model's limit of "
+                f"{MAX_POSITIONS:,}. Use --model hqmm, or cut the sequences."
+            )
+    if entries * max(classes / 8, (options.restarts or 1) / 8, 1) > MAX_ENTRIES:
+        raise InputError(
+            f"Each model would have {entries:,} entries. The limit is {MAX_ENTRIES:,}, and 8 times "
+            "that over all classes or restarts. Lower --states or --rank."
+        )
+
+
+def _job(data: SequenceData, label: str | None, options: FitOptions) -> _Job:
+    members = [i for i in range(len(data.ids)) if data.labels is None or data.labels[i] == label]
+    window = MAX_POSITIONS if options.model == "positional" else options.window
+    pieces = [
+        piece
+        for index in members
+        for start in range(0, len(data.sequences[index]), window)
+        if (
+            (piece := data.sequences[index][start : start + window])[options.burn_in :] != MISSING
+        ).any()
+    ]
+    if not pieces:
+        whose = "the data have" if label is None else f"class {label!r} has"
+        raise InputError(
+            f"{data.places[members[0]]}: {whose} no symbol to learn from, outside missing ones and "
+            "the burn-in. Add data, lower --burn-in, or choose another --alphabet."
+        )
+    held = int(options.validation * len(pieces))
+    held = held if held >= _FEWEST_HELD_OUT else 0
+    shuffled = [pieces[i] for i in np.random.default_rng(options.seed).permutation(len(pieces))]
+    return _Job(shuffled[held:], shuffled[:held])
+
+
+def _rows(groups: Sequence[list[np.ndarray]]) -> int:
+    return max(layout(np.array([len(piece) for piece in group], int))[1][0] for group in groups)
+
+
+def _padded(pieces: list[np.ndarray], rows: int, width: int) -> Batch:
+    symbols, positions = map(np.asarray, pack(pieces))
+    more = (0, rows - len(symbols)), (0, width - symbols.shape[1])
+    return Batch(
+        jnp.asarray(np.pad(symbols, more)),
+        jnp.asarray(np.pad(positions, more, constant_values=PADDING)),
+    )
+
+
+def fit_each(
+    data_sets: Sequence[SequenceData], options: FitOptions, advance: Advance = unwatched
+) -> Iterator[tuple[SequenceModels, list[FitResult]]]:
+    """Fit each data set's classes. All batches get one shape, so that one compile serves them."""
+    for data in data_sets:
+        check_sizes(data, options)
+    plans = [
+        [_job(data, label, options) for label in classes_of(data) or [None]] for data in data_sets
+    ]
+    jobs = [job for plan in plans for job in plan]
+    width = max(len(sequence) for data in data_sets for sequence in data.sequences)
+    width = width if options.model == "positional" else min(width, options.window)
+    rows = _rows([job.training for job in jobs])
+    validation_rows = _rows([job.validation for job in jobs])
+
+    for data, plan in zip(data_sets, plans, strict=True):
+        results = [
+            train(
+                jax.random.key(options.seed),
+                options,
+                len(data.alphabet.symbols),
+                _padded(job.training, rows, width),
+                _padded(job.validation, validation_rows, width) if job.validation else None,
+                portion(advance, len(jobs)),
+            )
+            for job in plan
+        ]
+        labels, members = classes_of(data), Counter(data.labels or [])
+        counts = [members[label] for label in labels] if labels else [len(data.ids)]
+        models = tuple(result.model for result in results)
+        yield (
+            SequenceModels(models, data.alphabet, tuple(labels) if labels else None, tuple(counts)),
+            results,
+        )
