@@ -21,7 +21,9 @@ Prior = Annotated[
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command one option for each field of each dataclass that it takes."""
     own = inspect.signature(command).parameters.values()
-    groups = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in own if is_dataclass(each.annotation)
+    }
     flat = [
         inner.replace(kind=inspect.Parameter.KEYWORD_ONLY)
         for each in own
@@ -59,12 +61,9 @@ class FileOptions:
     ] = None
 
     def read(self, sources: list[str] | list[Path], alphabet: str | Alphabet) -> SequenceData:
-        return read_sequences(
-            *sources,
-            alphabet=alphabet,
-            need_labels=isinstance(alphabet, str),
-            **vars(self) | {"missing": self.missing or ()},
-        )
+        flags: dict[str, Any] = vars(self) | {"missing": self.missing or ()}
+        training = isinstance(alphabet, str)
+        return read_sequences(*sources, alphabet=alphabet, need_labels=training, **flags)
 
 
 def report_reading(data: SequenceData) -> None:

@@ -41,9 +41,7 @@ def _report(
     scores = scoring.score(saved, data, weights)
     report_reading(data)
     if impossible := np.flatnonzero(scores.predicted < 0).tolist():
-        say(
-            f"{len(impossible)} sequences are impossible, the first at {data.places[impossible[0]]}."
-        )
+        say(f"{len(impossible)} sequences are impossible, from {data.places[impossible[0]]}.")
 
     lengths = [len(sequence) for sequence in data.sequences]
     result: dict[str, Any] = {

@@ -133,6 +133,4 @@ def evaluate(
     ]
     print(table(["", "accuracy"], accuracies))
     if result["unclassified"]:
-        say(
-            f"{result['unclassified']} sequences were impossible in every class, and count as wrong."
-        )
+        say(f"{result['unclassified']} sequences, impossible in every class, count as wrong.")

@@ -39,8 +39,8 @@ def _start(params: Point) -> MomentumState:
     return MomentumState(jnp.zeros((), jnp.int32), optax.tree.zeros_like(params))
 
 
-def _rate(learning_rate: LearningRate, steps: Array) -> ArrayLike:
-    return learning_rate(steps) if callable(learning_rate) else learning_rate
+def _rate(learning_rate: LearningRate, steps: Array) -> Array:
+    return jnp.asarray(learning_rate(steps) if callable(learning_rate) else learning_rate)
 
 
 def _scale(factor: ArrayLike, vector: Tangent) -> Tangent:

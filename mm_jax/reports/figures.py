@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -17,7 +18,7 @@ def panels(path: Path, count: int, *, columns: int = 3) -> Iterator[list[Axes]]:
     """A grid of axes, saved as a PNG at the end. Labels are plain text, never TeX."""
     columns = min(columns, count)
     rows = -(-count // columns)
-    style = {"text.parse_math": False, "text.usetex": False, "legend.fontsize": "small"}
+    style: Any = {"text.parse_math": False, "text.usetex": False, "legend.fontsize": "small"}
     with rc_context(style | {"axes.spines.top": False, "axes.spines.right": False}):
         figure = Figure(figsize=(4.4 * columns, 3.4 * rows), layout="constrained")
         yield [figure.add_subplot(rows, columns, index + 1) for index in range(count)]

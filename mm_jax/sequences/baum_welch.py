@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from mm_jax.sequences.batches import Batch
-from mm_jax.sequences.learner import LearnerState, require_kind, safe_norm
+from mm_jax.sequences.learner import LearnerState, require_kind, safe_norm, unevaluated
 from mm_jax.sequences.models import HMM
 from mm_jax.sequences.objective import mean_log_likelihood_and_gradient, scored_count
 
@@ -51,8 +51,15 @@ class BaumWelch:
     pseudocount: Any = 0.0
 
     def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
-        """Start from an `HMM`. The state's memory is the model that the next epoch moves to."""
+        """Start from an `HMM`."""
         require_kind(self, model, HMM)
+        return unevaluated(model)
+
+    def step(
+        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+    ) -> LearnerState:
+        """One iteration. Its likelihood is that of the model before it. The key is not used."""
+        model = state.model
         value, gradient = mean_log_likelihood_and_gradient(model, data)
         counts = jax.tree.map(lambda array, slope: array * jnp.maximum(slope, 0), model, gradient)
         moves, outputs = _factors(counts.operators)
@@ -71,10 +78,4 @@ class BaumWelch:
             for tally, before, after in zip(tallies, old, new, strict=True)
         ]
         residual = 2 * safe_norm(jnp.concatenate([slope.ravel() for slope in slopes]))
-        return LearnerState(model, value, residual, HMM(new[1][:, :, None] * new[0][None], new[2]))
-
-    def step(
-        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
-    ) -> LearnerState:
-        """One iteration. The key is not used."""
-        return self.init(state.memory, data)
+        return LearnerState(HMM(new[1][:, :, None] * new[0][None], new[2]), value, residual, None)

@@ -140,7 +140,8 @@ def sample(
         >>> import jax, jax.numpy as jnp
         >>> from mm_jax.sequences import sample
         >>> from mm_jax.sequences.processes import stern_gerlach
-        >>> draws = sample(jax.random.key(0), stern_gerlach(), 1, shape=(99,), prefix=jnp.array([0]))
+        >>> key, model = jax.random.key(0), stern_gerlach()
+        >>> draws = sample(key, model, 1, shape=(99,), prefix=jnp.array([0]))
         >>> print(jnp.unique(draws))  # never 1, the opposite outcome
         [0 2 3 4 5]
     """

@@ -51,8 +51,8 @@ class GivensSearch:
         >>> import jax, jax.numpy as jnp
         >>> from mm_jax.sequences import GivensSearch, fit, random_hqmm
         >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]])
-        >>> result = fit(key, GivensSearch(), random_hqmm(key, states=1, symbols=2), data, restarts=1)
-        >>> print(result.log_likelihood.round(2))
+        >>> start = random_hqmm(key, states=1, symbols=2)
+        >>> print(fit(key, GivensSearch(), start, data, restarts=1).log_likelihood.round(2))
         -0.56
     """
 

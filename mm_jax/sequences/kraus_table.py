@@ -7,7 +7,7 @@ real part of the last product is needed.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array, Inexact
 
 from mm_jax.geometry.linalg import matmul
-from mm_jax.sequences.matrix_table import FEW_MAPS, take
+from mm_jax.sequences.matrix_table import FEW_MAPS, multiplier, take
 
 
 def _times_i(parts: Array, size: int) -> Array:
@@ -36,6 +36,7 @@ class KrausTable:
     """Kraus operators for each channel and symbol. See `recursion.Table` for the methods."""
 
     parts: Array  # [channel, symbol, n, rank, real or imaginary, n]
+    row_axis: ClassVar[int] = 0
 
     @classmethod
     def of(cls, kraus: Inexact[Array, "channel symbol rank n n"]) -> Self:
@@ -59,7 +60,7 @@ class KrausTable:
 
         return lax.cond(missing.any(), add_others, lambda total: total, result)
 
-    def forward(self) -> Callable[[Array, Array], Array]:
+    def forward(self, readouts: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
         channels, symbols, size, *_ = self.parts.shape
         table = self.parts.reshape(channels * symbols, -1)
 
@@ -71,7 +72,8 @@ class KrausTable:
             whole = matmul(half.reshape(rows, size, -1), tall.reshape(rows, size, -1).mT)
             return whole.reshape(states.shape)
 
-        return partial(self._over_symbols, sandwich)
+        apply, read = partial(self._over_symbols, sandwich), multiplier(readouts.mT)
+        return lambda indices, states: (apply(indices, states), read(indices, states))
 
     def backward(self) -> Callable[..., tuple[Array, Self]]:
         channels, symbols, size, *_ = self.parts.shape

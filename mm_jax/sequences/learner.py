@@ -19,10 +19,9 @@ class LearnerState(NamedTuple):
 
     Attributes:
         model: the current model.
-        log_likelihood: for each scored training symbol; it may be NaN before the first epoch. A
-            minibatch learner gives the mean over its last epoch.
+        log_likelihood: for each scored training symbol, as met during the last epoch.
         residual: the norm of the Riemannian gradient of what the learner maximises, for each
-            symbol. A minibatch learner gives the mean over its last epoch.
+            symbol, as met during the last epoch. Both are NaN before the first.
         memory: whatever else the learner carries from one epoch to the next.
     """
 
@@ -43,6 +42,7 @@ class Learner(Protocol):
         >>> from mm_jax.sequences import BaumWelch, pack, random_hmm
         >>> key, learner, data = jax.random.key(0), BaumWelch(), pack([[0, 1, 1, 0], [1, 0]])
         >>> state = learner.init(random_hmm(key, states=2, symbols=2), data)
+        >>> state = learner.step(key, state, data)
         >>> bool(learner.step(key, state, data).log_likelihood > state.log_likelihood)
         True
     """
@@ -79,9 +79,9 @@ def safe_norm(array: Array) -> Array:
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
-def unevaluated(model: QuantumModel, memory: Any = None) -> LearnerState:
+def unevaluated(model: SequenceModel, memory: Any = None) -> LearnerState:
     """The state of a learner that has not yet seen data."""
-    unknown = jnp.full((), jnp.nan, jnp.finfo(model.kraus.dtype).dtype)
+    unknown = jnp.full((), jnp.nan, jnp.finfo(model[0].dtype).dtype)
     return LearnerState(model, unknown, unknown, memory)
 
 
@@ -101,15 +101,13 @@ def minibatch_epoch(
     order = jnp.argsort(jnp.where(empty, 2, jax.random.uniform(shuffle_key, empty.shape)))
     batches = split_rows(Batch(*(array[order] for array in data)), min(batch_size, len(order)))
 
-    def step(state: LearnerState, inputs: Any) -> tuple[LearnerState, tuple[Array, Array]]:
+    def step(state: LearnerState, inputs: Any) -> tuple[LearnerState, Array]:
         key, batch = inputs
         state = unless_empty(batch, lambda state: update(key, state, batch), state)
-        return state, (state.log_likelihood, state.residual)
+        return state, jnp.stack([state.log_likelihood, state.residual])
 
     keys = jax.random.split(key, len(batches.symbols))
-    state, (values, residuals) = lax.scan(step, state, (keys, batches))
-    sizes = (batches.positions >= 0).sum(axis=(1, 2)).astype(values.dtype)
-    return state._replace(
-        log_likelihood=jnp.average(values, weights=sizes),
-        residual=jnp.average(residuals, weights=sizes),
-    )
+    state, figures = lax.scan(step, state, (keys, batches))
+    sizes = (batches.positions >= 0).sum(axis=(1, 2)).astype(figures.dtype)
+    log_likelihood, residual = jnp.average(figures, axis=0, weights=sizes)
+    return state._replace(log_likelihood=log_likelihood, residual=residual)

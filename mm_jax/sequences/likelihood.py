@@ -60,14 +60,14 @@ def step_log_probabilities(
         packed: whether a row may hold more than one sequence.
         detach_burn_in: treat the state after the burn-in as a constant.
     """
-    system = system_of(model, method)
+    system = system_of(model, method, rows=len(batch.symbols))
     if batch.symbols.size == 0:
         return jnp.zeros(batch.symbols.shape, system.initial.dtype)
     indices, invalid = table_indices(model, batch)
     steps = recursion.Steps(
         indices.T,
         restart=batch.positions.T == 0 if packed else None,
-        detach=(batch.positions.T == burn_in) & (batch.positions.T > 0) if detach_burn_in else None,
+        detach=(burn_in == batch.positions.T) & (batch.positions.T > 0) if detach_burn_in else None,
     )
     run = recursion.plain_probabilities if method == "autodiff" else recursion.probabilities
     probabilities = run(system, steps).T

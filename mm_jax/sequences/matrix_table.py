@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -84,9 +84,11 @@ class MatrixTable:
     """One matrix for each channel and symbol. See `recursion.Table` for the methods."""
 
     matrices: Array  # [channel, symbol, d, d]
+    row_axis: ClassVar[int] = 0
 
-    def forward(self) -> Callable[[Array, Array], Array]:
-        return multiplier(self.matrices.mT)
+    def forward(self, readouts: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
+        apply, read = multiplier(self.matrices.mT), multiplier(readouts.mT)
+        return lambda indices, states: (apply(indices, states), read(indices, states))
 
     def backward(self) -> Callable[..., tuple[Array, Self]]:
         multiply = multiplier(self.matrices)

@@ -13,6 +13,7 @@ from mm_jax.geometry import value_and_grad
 from mm_jax.sequences.batches import Batch, split_rows
 from mm_jax.sequences.likelihood import accurate_sum, scored, step_log_probabilities
 from mm_jax.sequences.models import SequenceModel
+from mm_jax.sequences.systems import MANY_ROWS
 
 # The most state entries that one chunk's gradient holds. A CPU is fastest when they stay in its
 # cache; an accelerator needs many rows to keep busy.
@@ -22,7 +23,9 @@ _CHUNK_NUMBERS = {"cpu": 2**20, "accelerator": 2**25}
 def _chunks(model: SequenceModel, batch: Batch) -> Batch:
     rows, time = batch.symbols.shape
     budget = _CHUNK_NUMBERS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
-    most = min(max(budget // max(time * model.initial_state.size, 1), 16), budget // 2**12)
+    fitting = budget // max(time * model.initial_state.size, 1)
+    # Too few rows leave each step's overhead unshared, so allow some more memory to get them.
+    most = min(max(fitting, min(32 * fitting, 2 * MANY_ROWS), 1), budget // 2**12)
     count = -(-rows // most)
     return split_rows(batch, -(-rows // count))
 

@@ -88,7 +88,12 @@ def random_like(key: PRNGKeyArray, model: SequenceModel) -> SequenceModel:
         drawn = random_hmm(key, states=states, symbols=symbols, dtype=model.operators.dtype)
         return model._replace(operators=drawn.operators)
     *positions, symbols, rank, states, _ = model.kraus.shape
-    sizes = {"states": states, "symbols": symbols, "rank": rank, "dtype": model.kraus.dtype}
+    sizes: dict[str, Any] = {
+        "states": states,
+        "symbols": symbols,
+        "rank": rank,
+        "dtype": model.kraus.dtype,
+    }
     if positions:
         return model._replace(kraus=random_positional_hqmm(key, positions=positions[0], **sizes)[0])
     return model._replace(kraus=random_hqmm(key, **sizes).kraus)

@@ -5,14 +5,12 @@ the probability of y_t given the past.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
-
-from mm_jax.sequences.matrix_table import multiplier
 
 # The backward pass holds about this many adjoints at once, so that they stay in the cache.
 _BLOCK_NUMBERS = 2**19
@@ -26,8 +24,11 @@ class Table(Protocol):
     the sum of the others.
     """
 
-    def forward(self) -> Callable[[Array, Array], Array]:
-        """The function (indices, states) -> L states."""
+    # States are [row, d] if this is 0, and [d, row] if it is 1.
+    row_axis: ClassVar[int]
+
+    def forward(self, readouts: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
+        """The function (indices, states) -> (L states, readouts . states as [row, 2])."""
 
     def backward(self) -> Callable[..., tuple[Array, Self]]:
         """The function (indices, adjoints, states, gradient) -> (L^T adjoints, gradient).
@@ -48,6 +49,14 @@ class System(NamedTuple):
     readouts: Array
     initial: Array  # [d]
     functional: Array  # [d]: a constant that gives a state's total probability
+
+    def by_row(self, values: Array) -> Array:
+        """One value for each row, ready to broadcast against states."""
+        return jnp.expand_dims(values, 1 - self.table.row_axis)
+
+    def in_every_row(self, state: Array) -> Array:
+        """One state, ready to broadcast against states."""
+        return jnp.expand_dims(state, self.table.row_axis)
 
 
 class Steps(NamedTuple):
@@ -74,28 +83,29 @@ def advancer(system: System) -> Callable[[Array, Array], tuple[Array, Array]]:
 
     An impossible step leaves a state of zeros, so every later step is impossible too.
     """
-    apply, read = system.table.forward(), multiplier(system.readouts.mT)
+    apply = system.table.forward(system.readouts)
 
     def advance(indices: Array, states: Array) -> tuple[Array, Array]:
-        probabilities = denoise(read(indices, states))
-        return apply(indices, states) * _inverse(probabilities)[:, None], probabilities
+        following, readings = apply(indices, states)
+        probabilities = denoise(readings)
+        return following * system.by_row(_inverse(probabilities)), probabilities
 
     return advance
 
 
 def _forward(system: System, steps: Steps) -> tuple[Array, Array]:
-    advance = advancer(system)
+    advance, initial = advancer(system), system.in_every_row(system.initial)
 
     def step(states: Array, step: Steps) -> tuple[Array, tuple[Array, Array]]:
         if step.restart is not None:
-            states = jnp.where(step.restart[:, None], system.initial[None, :], states)
+            states = jnp.where(system.by_row(step.restart), initial, states)
         if step.detach is not None:
-            states = jnp.where(step.detach[:, None], lax.stop_gradient(states), states)
+            states = jnp.where(system.by_row(step.detach), lax.stop_gradient(states), states)
         following, probabilities = advance(step.indices, states)
         return following, (probabilities, states)
 
-    initial = jnp.broadcast_to(system.initial, (steps.indices.shape[1], len(system.initial)))
-    return lax.scan(step, initial, steps)[1]
+    everywhere = jnp.repeat(initial, steps.indices.shape[1], axis=system.table.row_axis)
+    return lax.scan(step, everywhere, steps)[1]
 
 
 def plain_probabilities(system: System, steps: Steps) -> Float[Array, "time row"]:
@@ -128,7 +138,7 @@ def _backward(saved: tuple[System, Steps, Array, Array], cotangents: Array) -> t
     and later steps do not see its scale, a_t . x_t is just w_(t+1).
     """
     system, steps, values, states = saved
-    time, rows, size = states.shape
+    time, nothing = len(states), jnp.zeros_like(states[0])
     linked = jnp.ones(values.shape, bool)
     for cut in (steps.restart, steps.detach):
         linked = linked if cut is None else linked & ~cut
@@ -139,13 +149,14 @@ def _backward(saved: tuple[System, Steps, Array, Array], cotangents: Array) -> t
     def step(carry: tuple[Array, Array, Table], inputs: Any) -> tuple[Any, Array]:
         adjoints, initial, gradient = carry
         step, state, source, inverse = inputs
-        adjoints = (adjoints + source[:, None] * system.functional[None, :]) * inverse[:, None]
+        adjoints = adjoints + system.by_row(source) * system.in_every_row(system.functional)
+        adjoints = adjoints * system.by_row(inverse)
         earlier, gradient = pull_back(step.indices, adjoints, state, gradient)
         if step.detach is not None:
-            earlier = jnp.where(step.detach[:, None], 0, earlier)
+            earlier = jnp.where(system.by_row(step.detach), 0, earlier)
         if step.restart is not None:
-            initial = initial + jnp.where(step.restart[:, None], earlier, 0)
-            earlier = jnp.where(step.restart[:, None], 0, earlier)
+            initial = initial + jnp.where(system.by_row(step.restart), earlier, 0)
+            earlier = jnp.where(system.by_row(step.restart), 0, earlier)
         return (earlier, initial, gradient), adjoints
 
     def block(carry: tuple[Array, Array, Table], inputs: Any) -> tuple[Any, None]:
@@ -153,18 +164,18 @@ def _backward(saved: tuple[System, Steps, Array, Array], cotangents: Array) -> t
         gradient = system.table.collect(inputs[0].indices, adjoints, inputs[1], gradient)
         return (earlier, initial, gradient), None
 
-    length = _block_length(time, rows * size)
+    length = _block_length(time, nothing.size)
     blocks = jax.tree.map(
         lambda array: array.reshape(time // length, length, *array.shape[1:]),
         (steps, states, sources, _inverse(values)),
     )
     zero = jax.tree.map(jnp.zeros_like, system)
-    nothing = jnp.zeros((rows, size), states.dtype)
     (earliest, initial, gradient), _ = lax.scan(
         block, (nothing, nothing, zero.table), blocks, reverse=True
     )
+    initial = (earliest + initial).sum(axis=system.table.row_axis)
     # The readouts are a function of the table, whose gradient already counts them.
-    return zero._replace(table=gradient, initial=(earliest + initial).sum(axis=0)), None
+    return zero._replace(table=gradient, initial=initial), None
 
 
 probabilities.defvjp(_remember, _backward)

@@ -7,6 +7,7 @@ from jaxtyping import Array
 
 from mm_jax.geometry.linalg import identity_like
 from mm_jax.sequences.channels import effects, hermitian_to_real, real_liouville, real_to_hermitian
+from mm_jax.sequences.column_table import ColumnTable
 from mm_jax.sequences.kraus_table import KrausTable
 from mm_jax.sequences.matrix_table import FEW_MAPS, MatrixTable
 from mm_jax.sequences.models import HMM, HQMM, OOM, QuantumModel, SequenceModel
@@ -16,6 +17,8 @@ _METHODS = ("auto", "liouville", "kraus", "autodiff")
 
 # An HQMM's probability is zero when its terms cancel to within this many roundings.
 _ROUNDINGS = 8
+# From this many rows on, small states are faster as columns.
+MANY_ROWS = 48
 
 
 def _prefers_matrices(shape: tuple[int, ...]) -> bool:
@@ -27,7 +30,14 @@ def _prefers_matrices(shape: tuple[int, ...]) -> bool:
     return size <= 3 * (rank + 1) and channels * symbols * size**4 <= 2**22
 
 
-def _quantum_system(model: QuantumModel, method: str) -> System:
+def _matrix_table(matrices: Array, rows: int) -> Table:
+    channels, symbols, size, _ = matrices.shape
+    if channels == 1 and symbols <= FEW_MAPS and size <= 16 and rows >= MANY_ROWS:
+        return ColumnTable(matrices[0])
+    return MatrixTable(matrices)
+
+
+def _quantum_system(model: QuantumModel, method: str, rows: int) -> System:
     kraus, initial = jnp.asarray(model.kraus), jnp.asarray(model.initial_state)
     chex.assert_rank(initial, 2)
     chex.assert_rank(kraus, 4 if isinstance(model, HQMM) else 5)
@@ -36,7 +46,7 @@ def _quantum_system(model: QuantumModel, method: str) -> System:
     kraus = kraus.astype(jnp.promote_types(dtype, jnp.complex64)).reshape(-1, *kraus.shape[-4:])
 
     matrices = method == "liouville" or (method != "kraus" and _prefers_matrices(kraus.shape))
-    table: Table = MatrixTable(real_liouville(kraus)) if matrices else KrausTable.of(kraus)
+    table: Table = _matrix_table(real_liouville(kraus), rows) if matrices else KrausTable.of(kraus)
     effect = effects(kraus)
     # Each term of tr(E rho) is at most sqrt(E_ii E_jj rho_ii rho_jj), so the diagonal terms give
     # the scale of its rounding error. A small probability with no cancellation is left alone.
@@ -49,7 +59,7 @@ def _quantum_system(model: QuantumModel, method: str) -> System:
     )
 
 
-def _classical_system(model: HMM | OOM) -> System:
+def _classical_system(model: HMM | OOM, rows: int) -> System:
     operators, initial = jnp.asarray(model.operators), jnp.asarray(model.initial_state)
     chex.assert_rank(initial, 1)
     chex.assert_shape(operators, (None, len(initial), len(initial)))
@@ -57,24 +67,27 @@ def _classical_system(model: HMM | OOM) -> System:
     operators = operators.astype(dtype)[None]
     effect = operators.sum(axis=-2)
     return System(
-        MatrixTable(operators),
+        _matrix_table(operators, rows),
         readouts=jnp.stack([effect, jnp.zeros_like(effect)], axis=2),
         initial=initial.astype(dtype),
         functional=jnp.ones(len(initial), dtype),
     )
 
 
-def system_of(model: SequenceModel, method: str = "auto") -> System:
-    """Check the model's shapes, and lay it out for the recursion."""
+def system_of(model: SequenceModel, method: str = "auto", rows: int = 1) -> System:
+    """Check the model's shapes, and lay it out for the recursion.
+
+    Unless the number of `rows` is given, states are sure to be held as [row, d].
+    """
     if method not in _METHODS:
         raise ValueError(f"method is one of {_METHODS}, got {method!r}.")
     if isinstance(model, QuantumModel):
-        return _quantum_system(model, method)
+        return _quantum_system(model, method, rows)
     if not isinstance(model, HMM | OOM):
         raise TypeError(f"Expected a sequence model, such as an HQMM, got {type(model).__name__}.")
     if method == "kraus":
         raise ValueError(f"An {type(model).__name__} has no Kraus operators; use method='auto'.")
-    return _classical_system(model)
+    return _classical_system(model, rows)
 
 
 def states_of(model: SequenceModel, vectors: Array) -> Array:

@@ -47,7 +47,7 @@ class FitResult(NamedTuple):
     """What `fit` found.
 
     Attributes:
-        model: the model with the highest score in any epoch of any restart.
+        model: the model with the highest score after any epoch of any restart.
         log_likelihood: its score: the mean for each scored symbol, on the validation data if there
             are any. It is NaN if a symbol is out of range, and minus infinity if a sequence is
             impossible under every model tried.
@@ -99,7 +99,6 @@ def fit_init(
     model: SequenceModel,
     data: Batch | ArrayLike,
     *,
-    validation: Batch | ArrayLike | None = None,
     burn_in: ArrayLike = 0,
     restarts: int | None = None,
 ) -> FitState:
@@ -119,10 +118,17 @@ def fit_init(
     keys = jax.random.split(key, restarts)
     others = jax.vmap(random_like, (0, None))(keys[1:], model)
     models = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), model, others)
+    return start_from(keys[0], learner, models, data, burn_in)
+
+
+def start_from(
+    key: PRNGKeyArray, learner: Learner, models: Any, data: Batch | ArrayLike, burn_in: ArrayLike
+) -> FitState:
+    """`fit_init` from a stack of models, one for each restart."""
     current = _each(lambda model: learner.init(model, _batch(data), burn_in=burn_in), models)
-    scores = _scores(current.model, data if validation is None else validation, burn_in)
+    scores = jnp.full_like(current.residual, -jnp.inf)
     zero = jnp.zeros((), jnp.int32)
-    return FitState(keys[0], zero, current, scores, current.model, scores, scores.max(), zero)
+    return FitState(key, zero, current, scores, current.model, scores, scores.max(), zero)
 
 
 def fit_step(
@@ -148,11 +154,11 @@ def fit_step(
         lambda one: learner.step(epoch_key, one, _batch(data), burn_in=burn_in), state.current
     )
     scores = _scores(current.model, data if validation is None else validation, burn_in)
-    better = scores > state.best_scores
+    better = (scores > state.best_scores) | (state.epoch == 0)
     best_models = jax.vmap(optax.tree.where)(better, current.model, state.best_models)
     best_scores = jnp.where(better, scores, state.best_scores)
-    gained = best_scores.max() > state.record + _NOTICEABLE_GAIN
-    record = jnp.where(gained, best_scores.max(), state.record)
+    gained = jnp.nanmax(best_scores) > state.record + _NOTICEABLE_GAIN
+    record = jnp.where(gained, jnp.nanmax(best_scores), state.record)
     stale = jnp.where(gained, 0, state.stale + 1)
     return FitState(key, state.epoch + 1, current, scores, best_models, best_scores, record, stale)
 
@@ -201,7 +207,7 @@ def fit(
 
     Args:
         key: a random key.
-        learner: `PolarAscent()`, `ROSM()` or `GivensSearch()` for an HQMM; `BaumWelch()` for an HMM.
+        learner: a `PolarAscent`, `ROSM` or `GivensSearch` for an HQMM; `BaumWelch` for an HMM.
         model: the first start. The others are random models of the same size.
         data: symbols [..., time], or a `Batch` of unequal sequences from `pack` or `as_batch`.
         validation: data that choose the epoch and the restart; by default, the training data.
@@ -214,19 +220,18 @@ def fit(
 
     Example:
         >>> import jax
-        >>> from mm_jax.sequences import PolarAscent, description_accuracy, fit, random_hqmm, sample
+        >>> from mm_jax.sequences import PolarAscent, fit, log_likelihood, random_hqmm, sample
         >>> from mm_jax.sequences.processes import probability_clock
         >>> data_key, start_key, key = jax.random.split(jax.random.key(0), 3)
         >>> data = sample(data_key, probability_clock(), 100, shape=(100,))
         >>> model = fit(key, PolarAscent(), random_hqmm(start_key, states=2, symbols=2), data).model
-        >>> gap = description_accuracy(probability_clock(), data) - description_accuracy(model, data)
-        >>> bool(abs(gap.mean()) < 0.003)
+        >>> gap = log_likelihood(probability_clock(), data) - log_likelihood(model, data)
+        >>> bool(abs(gap.mean() / 100) < 0.002)
         True
     """
-    options: dict[str, Any] = {"validation": validation, "burn_in": burn_in}
     state = lax.while_loop(
         lambda state: unfinished(state, epochs, patience, tolerance),
-        lambda state: fit_step(learner, state, data, **options),
-        fit_init(key, learner, model, data, restarts=restarts, **options),
+        lambda state: fit_step(learner, state, data, validation=validation, burn_in=burn_in),
+        fit_init(key, learner, model, data, burn_in=burn_in, restarts=restarts),
     )
     return fit_result(state, tolerance=tolerance)

@@ -62,8 +62,8 @@ def _frequency_predictions(
     counts = np.ones((len(prior), width * size))
     for index in np.flatnonzero(~tested):
         counts[classes[index]] += np.bincount(cells[index], minlength=width * size)
-    counts = counts.reshape(-1, width, size)
-    logs = np.log(counts / counts.sum(axis=2, keepdims=True)).reshape(len(prior), -1)
+    tables = counts.reshape(-1, width, size)
+    logs = np.log(tables / tables.sum(axis=2, keepdims=True)).reshape(len(prior), -1)
     totals = np.array([logs[:, cells[index]].sum(axis=1) for index in np.flatnonzero(tested)])
     with np.errstate(divide="ignore"):
         return np.argmax(totals + np.log(prior), axis=1)
@@ -77,7 +77,7 @@ def cross_validate(
     prior: str = "uniform",
     advance: Advance = unwatched,
 ) -> dict[str, Any]:
-    """Accuracies and the confusion matrix. A test fold has no part in training or in stopping it."""
+    """Accuracies and the confusion matrix. A test fold neither trains nor stops a model."""
     check_sizes(data, options)
     labels, classes = class_indices(data)
     class_prior(tuple(labels), (1,) * len(labels), prior)

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +14,18 @@ import numpy as np
 
 from mm_jax import sequences
 from mm_jax.io import InputError, SequenceData, SequenceModels
-from mm_jax.reports.terminal import Advance, portion, unwatched
+from mm_jax.reports.terminal import Advance, unwatched
 from mm_jax.sequences import MISSING, Batch, Learner, pack
 from mm_jax.sequences.batches import PADDING, layout
-from mm_jax.sequences.training import TOLERANCE, FitResult, FitState, unfinished
+from mm_jax.sequences.training import (
+    TOLERANCE,
+    FitResult,
+    FitState,
+    default_restarts,
+    start_from,
+    unfinished,
+)
+from mm_jax.workflows.threads import side_by_side
 
 MAX_CLASSES = 1000
 MAX_POSITIONS = 10_000
@@ -81,7 +91,6 @@ def make_learner(options: FitOptions) -> Learner:
     )
 
 
-@partial(jax.jit, static_argnames=("kind", "states", "rank", "symbols", "positions"))
 def random_start(
     key: jax.Array, kind: str, states: int, rank: int, symbols: int, positions: int = 0
 ) -> Any:
@@ -94,10 +103,27 @@ def random_start(
     )
 
 
-start_fit = jax.jit(sequences.fit_init, static_argnames="restarts")
-step_fit = jax.jit(sequences.fit_step)
-_result = jax.jit(sequences.fit_result)
-_unfinished = jax.jit(unfinished)
+@partial(jax.jit, static_argnames=("size", "restarts"))
+def _start(
+    key: jax.Array,
+    learner: Learner,
+    data: Batch,
+    size: tuple[str, int, int, int],
+    restarts: int | None,
+) -> FitState:
+    def draw(key: jax.Array) -> Any:
+        return random_start(key, *size, positions=data.symbols.shape[1])
+
+    keys = jax.random.split(key, 1 + (restarts or default_restarts(jax.eval_shape(draw, key))))
+    return start_from(keys[0], learner, jax.vmap(draw)(keys[1:]), data, burn_in=0)
+
+
+@jax.jit
+def _epoch(
+    learner: Learner, state: FitState, data: Batch, limits: dict[str, Any], **options: Any
+) -> tuple[FitState, FitResult, jax.Array]:
+    state = sequences.fit_step(learner, state, data, **options)
+    return state, sequences.fit_result(state), unfinished(state, tolerance=TOLERANCE, **limits)
 
 
 def train(
@@ -109,17 +135,16 @@ def train(
     advance: Advance = unwatched,
 ) -> FitResult:
     """`sequences.fit` from a random start, an epoch to a call so as to show progress."""
-    start_key, key = jax.random.split(key)
-    positions = data.symbols.shape[1] if options.model == "positional" else 0
-    model = random_start(start_key, options.model, options.states, options.rank, symbols, positions)
-    learner = make_learner(options)
-    shared: dict[str, Any] = {"validation": validation, "burn_in": options.burn_in}
-    state: FitState = start_fit(key, learner, model, data, restarts=options.restarts, **shared)
-    while _unfinished(state, options.epochs, options.patience, TOLERANCE):
-        state = step_fit(learner, state, data, **shared)
+    learner, size = make_learner(options), (options.model, options.states, options.rank, symbols)
+    limits = {"epochs": options.epochs, "patience": options.patience}
+    state, more = _start(key, learner, data, size, options.restarts), True
+    while more:
+        state, result, more = _epoch(
+            learner, state, data, limits, validation=validation, burn_in=options.burn_in
+        )
         advance(1 / options.epochs)
     advance(1 - int(state.epoch) / options.epochs)
-    return _result(state)
+    return result
 
 
 def classes_of(data: SequenceData) -> list[str] | None:
@@ -151,7 +176,7 @@ def check_sizes(data: SequenceData, options: FitOptions) -> None:
         )
 
 
-def _job(data: SequenceData, label: str | None, options: FitOptions) -> _Job:
+def _job(data: SequenceData, label: str, options: FitOptions) -> _Job:
     members = [i for i in range(len(data.ids)) if data.labels is None or data.labels[i] == label]
     window = MAX_POSITIONS if options.model == "positional" else options.window
     pieces = [
@@ -163,7 +188,7 @@ def _job(data: SequenceData, label: str | None, options: FitOptions) -> _Job:
         ).any()
     ]
     if not pieces:
-        whose = "the data have" if label is None else f"class {label!r} has"
+        whose = "the data have" if data.labels is None else f"class {label!r} has"
         raise InputError(
             f"{data.places[members[0]]}: {whose} no symbol to learn from, outside missing ones and "
             "the burn-in. Add data, lower --burn-in, or choose another --alphabet."
@@ -194,7 +219,7 @@ def fit_each(
     for data in data_sets:
         check_sizes(data, options)
     plans = [
-        [_job(data, label, options) for label in classes_of(data) or [None]] for data in data_sets
+        [_job(data, label, options) for label in classes_of(data) or [""]] for data in data_sets
     ]
     jobs = [job for plan in plans for job in plan]
     width = max(len(sequence) for data in data_sets for sequence in data.sequences)
@@ -202,22 +227,17 @@ def fit_each(
     rows = _rows([job.training for job in jobs])
     validation_rows = _rows([job.validation for job in jobs])
 
-    for data, plan in zip(data_sets, plans, strict=True):
-        results = [
-            train(
-                jax.random.key(options.seed),
-                options,
-                len(data.alphabet.symbols),
-                _padded(job.training, rows, width),
-                _padded(job.validation, validation_rows, width) if job.validation else None,
-                portion(advance, len(jobs)),
-            )
-            for job in plan
-        ]
-        labels, members = classes_of(data), Counter(data.labels or [])
-        counts = [members[label] for label in labels] if labels else [len(data.ids)]
-        models = tuple(result.model for result in results)
-        yield (
-            SequenceModels(models, data.alphabet, tuple(labels) if labels else None, tuple(counts)),
-            results,
-        )
+    def fit(job: _Job, advance: Advance) -> FitResult:
+        training = _padded(job.training, rows, width)
+        validation = _padded(job.validation, validation_rows, width) if job.validation else None
+        key, symbols = jax.random.key(options.seed), len(data_sets[0].alphabet.symbols)
+        return train(key, options, symbols, training, validation, advance)
+
+    with closing(side_by_side(fit, jobs, advance)) as finished:
+        for data, plan in zip(data_sets, plans, strict=True):
+            results = list(islice(finished, len(plan)))
+            members = Counter(data.labels or [""] * len(data.ids))
+            counts = tuple(members[label] for label in sorted(members))
+            labels = tuple(sorted(members)) if data.labels else None
+            models = tuple(result.model for result in results)
+            yield SequenceModels(models, data.alphabet, labels, counts), results

@@ -1,0 +1,154 @@
+"""What the sequence experiments share: the synthetic data, and the settings of training."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+
+from mm_jax.io import InputError
+from mm_jax.sequences import Batch, description_accuracy, pack, processes, sample
+from mm_jax.sequences.models import SequenceModel, symbol_count
+from mm_jax.workflows.fitting import FitOptions, require_range
+
+GENERATORS: dict[str, Callable[[], SequenceModel]] = {
+    "hmm": processes.synthetic_hmm,
+    "stern_gerlach": processes.stern_gerlach,
+    "monras": processes.monras,
+    "clock": processes.probability_clock,
+    "jaeger_clock": processes.jaeger_clock,
+}
+
+
+def require_pairs(name: str, pairs: Iterable[Sequence[Any]], meaning: str) -> None:
+    if any(len(pair) != 2 for pair in pairs):
+        raise InputError(f"Each entry of {name} must be a pair, {meaning}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How an experiment fits its HQMMs and its HMMs."""
+
+    learner: str
+    epochs: int
+    patience: int | None
+    restarts: int | None
+    step_size: float
+    decay: float
+    batch_size: int
+    tuned: dict[str, list[float]]
+    hmm_epochs: int
+    hmm_patience: int | None
+    hmm_restarts: int
+
+    def __post_init__(self) -> None:
+        require_pairs("training.tuned", self.tuned.values(), "[step_size, decay]")
+
+    def hqmm(self, data: str, states: int, rank: int, **more: Any) -> FitOptions:
+        step_size, decay = self.tuned.get(f"{data}_{states}_{rank}", (self.step_size, self.decay))
+        return FitOptions(
+            states=states,
+            rank=rank,
+            learner=self.learner,
+            epochs=self.epochs,
+            patience=self.patience,
+            restarts=self.restarts,
+            step_size=step_size,
+            decay=decay,
+            batch_size=self.batch_size,
+            **more,
+        )
+
+    def hmm(self, states: int, **more: Any) -> FitOptions:
+        return FitOptions(
+            model="hmm",
+            states=states,
+            epochs=self.hmm_epochs,
+            patience=self.hmm_patience,
+            restarts=self.hmm_restarts,
+            **more,
+        )
+
+
+def describe(options: FitOptions, symbols: int) -> dict[str, Any]:
+    """A model's kind and size. Parameters are the real numbers in a channel, unconstrained."""
+    states, is_hmm = options.states, options.model == "hmm"
+    parameters = states * (states + symbols) if is_hmm else 2 * symbols * options.rank * states**2
+    rank = None if is_hmm else options.rank
+    return {"model": options.model, "states": states, "rank": rank, "parameters": parameters}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyntheticData:
+    """How much to sample, and how to cut it (thesis, section 4.4.1)."""
+
+    train_sequences: int
+    validation_sequences: int
+    test_sequences: int
+    length: int
+    piece_length: int
+    burn_in: int
+    test_burn_in: int
+
+    def __post_init__(self) -> None:
+        require_range("data.length", self.length, 2, 10**6)
+        for name in "train_sequences", "validation_sequences", "test_sequences":
+            require_range(f"data.{name}", getattr(self, name), 1, 10**7 // self.length)
+        require_range("data.piece_length", self.piece_length, 2, min(self.length, 10**5))
+        require_range("data.burn_in", self.burn_in, 0, self.piece_length - 1)
+        require_range("data.test_burn_in", self.test_burn_in, 0, self.length - 1)
+
+
+_draw = jax.jit(sample, static_argnames=("length", "shape"))
+_accuracy = jax.jit(description_accuracy)
+
+
+class Splits(NamedTuple):
+    true_model: SequenceModel
+    train: Batch
+    validation: Batch
+    test: jax.Array
+    test_burn_in: int
+
+    @property
+    def symbols(self) -> int:
+        return symbol_count(self.true_model)
+
+    def test_accuracy(self, model: SequenceModel) -> np.ndarray:
+        """The description accuracy of each test sequence."""
+        return np.asarray(_accuracy(model, self.test, burn_in=self.test_burn_in), float)
+
+
+def draw_splits(seed: int, generator: str, data: SyntheticData) -> Splits:
+    """The same seed and generator give the same sequences in every experiment."""
+    model = GENERATORS[generator]()
+    key = jax.random.fold_in(jax.random.key(seed), 1 + list(GENERATORS).index(generator))
+    stops = np.cumsum([data.train_sequences, data.validation_sequences, data.test_sequences])
+    drawn = np.asarray(_draw(key, model, data.length, shape=(int(stops[-1]),)))
+    train, validation, test = np.split(drawn, stops[:2])
+    cuts = range(data.piece_length, data.length, data.piece_length)
+    pieces = [
+        pack([piece for row in rows for piece in np.split(row, cuts)])
+        for rows in (train, validation)
+    ]
+    return Splits(model, pieces[0], pieces[1], jax.device_put(test), data.test_burn_in)
+
+
+def plot_by_rank(axes: Axes, rows: list[dict[str, Any]], value: str, error: str | None) -> None:
+    """A value against the number of states, with a line for each kind and rank of model."""
+    for model, rank in dict.fromkeys((row["model"], row["rank"]) for row in rows):
+        line = [row for row in rows if (row["model"], row["rank"]) == (model, rank)]
+        line.sort(key=lambda row: row["states"])
+        axes.errorbar(
+            [row["states"] for row in line],
+            [row[value] for row in line],
+            error and [row[error] for row in line],
+            label=f"{model.replace('hqmm', 'HQMM')}, rank {rank}" if rank else "HMM",
+            color=f"C{rank - 1 + 8 * (model == 'positional')}" if rank else "gray",
+            marker="o" if rank else "s",
+            capsize=3,
+        )
+    axes.set(xlabel="states", xticks=sorted({row["states"] for row in rows}))
+    axes.legend()

@@ -1,0 +1,55 @@
+"""Matrices for many rows of small states, which are held as columns [d, row].
+
+With the rows along the last axis, every elementwise operation fills the vector unit, which states
+of a few numbers cannot do. A step is one matrix product: each state is copied into the block of
+its symbol, or into every block if the symbol is missing.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from mm_jax.geometry.linalg import matmul
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ColumnTable:
+    """One matrix for each symbol of a single channel. See `recursion.Table` for the methods."""
+
+    matrices: Array  # [symbol, d, d]
+    row_axis: ClassVar[int] = 1
+
+    def _in_blocks(self, indices: Array, columns: Array) -> Array:
+        count = len(self.matrices)
+        symbols = jnp.arange(count, dtype=indices.dtype)[:, None]
+        wanted = (indices[None, :] == symbols) | (indices[None, :] == count)
+        return jnp.where(wanted[:, None, :], columns[None], 0).reshape(-1, len(indices))
+
+    def forward(self, readouts: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
+        size = self.matrices.shape[-1]
+        extended = jnp.concatenate([self.matrices, readouts[0]], axis=1)
+        side_by_side = extended.swapaxes(0, 1).reshape(size + 2, -1)
+
+        def apply(indices: Array, states: Array) -> tuple[Array, Array]:
+            products = matmul(side_by_side, self._in_blocks(indices, states))
+            return products[:size], products[size:].T
+
+        return apply
+
+    def backward(self) -> Callable[..., tuple[Array, Self]]:
+        side_by_side = self.matrices.reshape(-1, self.matrices.shape[-1]).T
+
+        def pull_back(indices: Array, adjoints: Array, states: Array, gradient: Self) -> Any:
+            blocks = self._in_blocks(indices, adjoints)
+            total = gradient.matrices + matmul(blocks, states.T).reshape(self.matrices.shape)
+            return matmul(side_by_side, blocks), replace(self, matrices=total)
+
+        return pull_back
+
+    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Self) -> Self:
+        return gradient
