@@ -29,6 +29,10 @@ def identity_like(matrix: Inexact[Array, "*batch n n"]) -> Inexact[Array, "*batc
 @jax.custom_jvp
 def polar_factor(matrix: Inexact[Array, "*batch m n"]) -> Inexact[Array, "*batch m n"]:
     """The nearest matrix with orthonormal columns: U V^H, where M = U S V^H."""
+    if matrix.shape[-1] == 1:
+        norm = jnp.linalg.norm(matrix, axis=-2, keepdims=True).astype(matrix.dtype)
+        first = jnp.zeros_like(matrix).at[..., 0, :].set(1)
+        return jnp.where(norm == 0, first, matrix / norm)
     left, _, right = jnp.linalg.svd(matrix, full_matrices=False)
     return matmul(left, right)
 
@@ -46,9 +50,20 @@ def _polar_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Ar
     return matmul(left, right), matmul(matmul(left, turn) + outside, right)
 
 
+@jax.custom_jvp
 def qr_factor(matrix: Inexact[Array, "*batch m n"]) -> Inexact[Array, "*batch m n"]:
     """Q of the one QR decomposition whose R has a positive diagonal."""
     q, r = jnp.linalg.qr(matrix)
     diagonal = jnp.diagonal(r, axis1=-2, axis2=-1)
     diagonal = jnp.where(diagonal == 0, 1, diagonal)
     return q * (diagonal / jnp.abs(diagonal).astype(q.dtype))[..., None, :]
+
+
+@qr_factor.defjvp
+def _qr_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # JAX's own rule leaves its products at an accelerator's default precision.
+    q = qr_factor(primals[0])
+    scaled = jax.lax.linalg.triangular_solve(matmul(adjoint(q), primals[0]), tangents[0])
+    inside = matmul(adjoint(q), scaled)
+    lower = jnp.tril(inside) - inside * identity_like(inside) / 2
+    return q, scaled + matmul(q, lower - adjoint(lower) - inside)

@@ -138,9 +138,13 @@ class Stiefel:
         """The geodesic [X V] expm([[A, -V^H V], [I, A]]) [I; 0] expm(-A), where A = X^H V."""
         x, v = self._matrices(x, v)
         skew = matmul(adjoint(x), v)
-        generator = jnp.block([[skew, -matmul(adjoint(v), v)], [identity_like(skew), skew]])
-        flow = jax.scipy.linalg.expm(generator)[..., : self.columns]
-        return matmul(matmul(jnp.concatenate([x, v], -1), flow), jax.scipy.linalg.expm(-skew))
+        one, zero = identity_like(skew), jnp.zeros_like(skew)
+        # One exponential serves both factors: on a CPU, two batched LAPACK calls that do not
+        # depend on each other can deadlock jaxlib's thread pool.
+        blocks = [[skew, -matmul(adjoint(v), v), zero], [one, skew, zero], [zero, zero, -skew]]
+        flow, size = jax.scipy.linalg.expm(jnp.block(blocks)), self.columns
+        moved = matmul(jnp.concatenate([x, v], axis=-1), flow[..., : 2 * size, :size])
+        return matmul(moved, flow[..., 2 * size :, 2 * size :])
 
     def transport(self, x: MatrixLike, y: MatrixLike, v: MatrixLike) -> Matrix:
         """Apply to `v` a unitary map that takes `x` to `y`: a product of two block reflections.

@@ -44,8 +44,9 @@ class BaumWelch:
         >>> import jax, jax.numpy as jnp
         >>> from mm_jax.sequences import BaumWelch, fit, predict, random_hmm
         >>> key, data = jax.random.key(0), jnp.array([[0, 0, 0, 1]])
-        >>> print(predict(fit(key, BaumWelch(), random_hmm(key, states=1, symbols=2), data).model))
-        [0.75 0.25]
+        >>> model = fit(key, BaumWelch(), random_hmm(key, states=1, symbols=2), data).model
+        >>> predict(model).tolist()
+        [0.750, 0.250]
     """
 
     pseudocount: Any = 0.0

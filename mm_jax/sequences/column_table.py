@@ -6,23 +6,22 @@ its symbol, or into every block if the symbol is missing.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from mm_jax.geometry.linalg import matmul
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class ColumnTable:
+class ColumnTable(NamedTuple):
     """One matrix for each symbol of a single channel. See `recursion.Table` for the methods."""
 
     matrices: Array  # [symbol, d, d]
-    row_axis: ClassVar[int] = 1
+
+    @property
+    def row_axis(self) -> int:
+        return 1
 
     def _in_blocks(self, indices: Array, columns: Array) -> Array:
         count = len(self.matrices)
@@ -41,15 +40,19 @@ class ColumnTable:
 
         return apply
 
-    def backward(self) -> Callable[..., tuple[Array, Self]]:
+    def backward(self) -> Callable[..., tuple[Array, Any]]:
         side_by_side = self.matrices.reshape(-1, self.matrices.shape[-1]).T
 
-        def pull_back(indices: Array, adjoints: Array, states: Array, gradient: Self) -> Any:
+        def pull_back(
+            indices: Array, adjoints: Array, states: Array, gradient: "ColumnTable"
+        ) -> Any:
             blocks = self._in_blocks(indices, adjoints)
             total = gradient.matrices + matmul(blocks, states.T).reshape(self.matrices.shape)
-            return matmul(side_by_side, blocks), replace(self, matrices=total)
+            return matmul(side_by_side, blocks), self._replace(matrices=total)
 
         return pull_back
 
-    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Self) -> Self:
+    def collect(
+        self, indices: Array, adjoints: Array, states: Array, gradient: "ColumnTable"
+    ) -> "ColumnTable":
         return gradient

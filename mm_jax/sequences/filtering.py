@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Inexact, Int, PRNGKeyArray
 
-from mm_jax.geometry.linalg import einsum, matmul
+from mm_jax.geometry.linalg import einsum
 from mm_jax.sequences.batches import Batch
 from mm_jax.sequences.likelihood import checked_batch, require_positions, table_indices
-from mm_jax.sequences.matrix_table import MatrixTable
 from mm_jax.sequences.models import PositionalHQMM, SequenceModel, symbol_count
 from mm_jax.sequences.recursion import System, advancer, denoise
 from mm_jax.sequences.systems import states_of, system_of
@@ -161,35 +160,3 @@ def sample(
     start = jnp.tile(positions, copies), jnp.tile(states, (copies, 1))
     _, symbols = lax.scan(step, start, jax.random.split(key, length))
     return symbols.T.reshape(*shape, *prefix.shape[:-1], length)
-
-
-def stationary_state(model: SequenceModel) -> Inexact[Array, "..."]:
-    """The long-run average state when no symbol is observed: lim mean_t E^t x_0, E = sum_y L[y].
-
-    It is a fixed point of E. Periodic models have one too, and where there are several this is the
-    one that the initial state leads to. It is found by squaring (I + E) / 2, which for an HQMM
-    holds n^4 numbers. A chain that takes more than about 1e4 steps to mix needs float64.
-
-    Example:
-        >>> from mm_jax.sequences import stationary_state
-        >>> from mm_jax.sequences.processes import stern_gerlach
-        >>> print(stationary_state(stern_gerlach()).real.diagonal().round(3))
-        [0.5 0.5]
-    """
-    if isinstance(model, PositionalHQMM):
-        raise ValueError("A positional model ends, so it has no stationary state.")
-    system = system_of(model, "liouville")
-    assert isinstance(system.table, MatrixTable)
-    functional = system.functional
-    lazy = (system.table.matrices[0].sum(0) + jnp.eye(len(functional), dtype=functional.dtype)) / 2
-
-    def square(power: Array, _: None) -> tuple[Array, None]:
-        power = matmul(power, power)
-        # Squaring doubles any error in the total probability, so put that right each time.
-        excess = matmul(functional, power) - functional
-        return power - jnp.outer(matmul(power, system.initial), excess), None
-
-    # Stop before rounding errors, compounded, can move weight between separate fixed points.
-    squarings = jnp.finfo(lazy.dtype).nmant - 5
-    limit, _ = lax.scan(square, lazy, length=squarings)
-    return states_of(model, matmul(limit, system.initial))

@@ -73,7 +73,8 @@ class GivensSearch:
             # A real model may use only theta.
             is_complex = jnp.iscomplexobj(stack)
             rotation = givens_rotation(angles if is_complex else angles.at[1:].set(0))
-            turned = matmul(rotation if is_complex else rotation.real, stack[rows])
+            rotation = (rotation if is_complex else rotation.real).astype(stack.dtype)
+            turned = matmul(rotation, stack[rows])
             return model._replace(kraus=stack.at[rows].set(turned).reshape(model.kraus.shape))
 
         def loss(angles: Array) -> Array:
@@ -88,7 +89,7 @@ class GivensSearch:
             change, state = solver.update(
                 slope, state, angles, value=value, grad=slope, value_fn=loss
             )
-            return angles + change, state
+            return optax.apply_updates(angles, change), state
 
         def unfinished(carry: tuple[Array, Any]) -> Array:
             count, slope = optax.tree.get(carry[1], "count"), optax.tree.get(carry[1], "grad")

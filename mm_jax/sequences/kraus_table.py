@@ -5,9 +5,8 @@ real part of the last product is needed.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,16 +29,17 @@ def _select(table: Array, indices: Array) -> Array:
     return matmul(jax.nn.one_hot(indices, len(table), dtype=table.dtype), table)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class KrausTable:
+class KrausTable(NamedTuple):
     """Kraus operators for each channel and symbol. See `recursion.Table` for the methods."""
 
     parts: Array  # [channel, symbol, n, rank, real or imaginary, n]
-    row_axis: ClassVar[int] = 0
+
+    @property
+    def row_axis(self) -> int:
+        return 0
 
     @classmethod
-    def of(cls, kraus: Inexact[Array, "channel symbol rank n n"]) -> Self:
+    def of(cls, kraus: Inexact[Array, "channel symbol rank n n"]) -> "KrausTable":
         rows = kraus.swapaxes(2, 3)
         return cls(jnp.stack([rows.real, rows.imag], axis=4))
 
@@ -75,7 +75,7 @@ class KrausTable:
         apply, read = partial(self._over_symbols, sandwich), multiplier(readouts.mT)
         return lambda indices, states: (apply(indices, states), read(indices, states))
 
-    def backward(self) -> Callable[..., tuple[Array, Self]]:
+    def backward(self) -> Callable[..., tuple[Array, Any]]:
         channels, symbols, size, *_ = self.parts.shape
         count = channels * symbols
         table = self.parts.reshape(count, -1)
@@ -96,11 +96,15 @@ class KrausTable:
                 total = matmul(jax.nn.one_hot(indices, count, dtype=each.dtype, axis=0), each)
             return earlier.reshape(adjoints.shape), total.reshape(self.parts.shape)
 
-        def pull_back(indices: Array, adjoints: Array, states: Array, gradient: Self) -> Any:
+        def pull_back(
+            indices: Array, adjoints: Array, states: Array, gradient: "KrausTable"
+        ) -> Any:
             earlier, total = self._over_symbols(partial(both, states), indices, adjoints)
-            return earlier, replace(self, parts=gradient.parts + total)
+            return earlier, self._replace(parts=gradient.parts + total)
 
         return pull_back
 
-    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Self) -> Self:
+    def collect(
+        self, indices: Array, adjoints: Array, states: Array, gradient: "KrausTable"
+    ) -> "KrausTable":
         return gradient

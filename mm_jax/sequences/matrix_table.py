@@ -1,9 +1,8 @@
 """Linear maps held as matrices: d^2 operations a step, which is n^4 for an HQMM."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import reduce
-from typing import ClassVar, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -78,23 +77,26 @@ def _grouped_outer_products(left: Array, right: Array, indices: Array, count: in
     return einsum("ks,kij->sij", jax.nn.one_hot(owner, count, dtype=left.dtype), products)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class MatrixTable:
+class MatrixTable(NamedTuple):
     """One matrix for each channel and symbol. See `recursion.Table` for the methods."""
 
     matrices: Array  # [channel, symbol, d, d]
-    row_axis: ClassVar[int] = 0
+
+    @property
+    def row_axis(self) -> int:
+        return 0
 
     def forward(self, readouts: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
         apply, read = multiplier(self.matrices.mT), multiplier(readouts.mT)
         return lambda indices, states: (apply(indices, states), read(indices, states))
 
-    def backward(self) -> Callable[..., tuple[Array, Self]]:
+    def backward(self) -> Callable[..., tuple[Array, Any]]:
         multiply = multiplier(self.matrices)
         return lambda indices, adjoints, states, gradient: (multiply(indices, adjoints), gradient)
 
-    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Self) -> Self:
+    def collect(
+        self, indices: Array, adjoints: Array, states: Array, gradient: "MatrixTable"
+    ) -> "MatrixTable":
         channels, symbols, size, _ = self.matrices.shape
         count = channels * (symbols + 1)
         indices, left, right = indices.ravel(), adjoints.reshape(-1, size), states.reshape(-1, size)
@@ -103,4 +105,4 @@ class MatrixTable:
         else:
             total = _grouped_outer_products(left, right, indices, count)
         total = total.reshape(channels, symbols + 1, size, size)
-        return replace(self, matrices=gradient.matrices + total[:, :-1] + total[:, -1:])
+        return self._replace(matrices=gradient.matrices + total[:, :-1] + total[:, -1:])

@@ -68,8 +68,8 @@ class HMM(NamedTuple):
         >>> import jax.numpy as jnp
         >>> from mm_jax.sequences import HMM, predict
         >>> transitions, emissions = jnp.array([[0.75, 0.5], [0.25, 0.5]]), jnp.eye(2)
-        >>> print(predict(HMM(emissions[:, :, None] * transitions, jnp.array([1.0, 0.0]))))
-        [0.75 0.25]
+        >>> predict(HMM(emissions[:, :, None] * transitions[None], jnp.array([1.0, 0]))).tolist()
+        [0.750, 0.250]
     """
 
     operators: Float[Array, "symbol n n"]

@@ -49,8 +49,8 @@ def probability_clock() -> HQMM:
         >>> import jax.numpy as jnp
         >>> from mm_jax.sequences import predict
         >>> zeros = jnp.zeros((3, 2), int)
-        >>> print(predict(probability_clock(), zeros, lengths=jnp.arange(3))[:, 0].round(2))
-        [0.36 0.56 0.99]
+        >>> predict(probability_clock(), zeros, lengths=jnp.arange(3))[:, 0].tolist()
+        [0.360, 0.564, 0.991]
     """
     cosine, sine = math.cos(0.6), math.sin(0.6)
     turn = [[0.6 * cosine, -sine], [0.6 * sine, cosine]]

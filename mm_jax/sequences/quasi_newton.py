@@ -25,7 +25,7 @@ def _dot(u: Array, v: Array) -> Array:
     return jnp.sum((u.conj() * v).real).astype(u.dtype)
 
 
-def _ratio(top: Array, bottom: Array, otherwise: float) -> Array:
+def _ratio(top: Array, bottom: Array, otherwise: int) -> Array:
     positive = bottom.real > 0
     return jnp.where(positive, top.real / jnp.where(positive, bottom.real, 1), otherwise).astype(
         top.dtype

@@ -5,7 +5,7 @@ the probability of y_t given the past.
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -24,19 +24,20 @@ class Table(Protocol):
     the sum of the others.
     """
 
-    # States are [row, d] if this is 0, and [d, row] if it is 1.
-    row_axis: ClassVar[int]
+    @property
+    def row_axis(self) -> int:
+        """0 if states are held as [row, d], and 1 if as [d, row]."""
 
     def forward(self, readouts: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
         """The function (indices, states) -> (L states, readouts . states as [row, 2])."""
 
-    def backward(self) -> Callable[..., tuple[Array, Self]]:
+    def backward(self) -> Callable[..., tuple[Array, Any]]:
         """The function (indices, adjoints, states, gradient) -> (L^T adjoints, gradient).
 
         It adds as much of the step's gradient as is cheapest to find at once.
         """
 
-    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Self) -> Self:
+    def collect(self, indices: Array, adjoints: Array, states: Array, gradient: Any) -> Any:
         """Add the rest of the gradient, for many steps together."""
 
 

@@ -25,7 +25,7 @@ from mm_jax.sequences.training import (
     start_from,
     unfinished,
 )
-from mm_jax.workflows.threads import side_by_side
+from mm_jax.workflows.threads import alone, side_by_side
 
 MAX_CLASSES = 1000
 MAX_POSITIONS = 10_000
@@ -137,11 +137,11 @@ def train(
     """`sequences.fit` from a random start, an epoch to a call so as to show progress."""
     learner, size = make_learner(options), (options.model, options.states, options.rank, symbols)
     limits = {"epochs": options.epochs, "patience": options.patience}
-    state, more = _start(key, learner, data, size, options.restarts), True
+    shared = {"validation": validation, "burn_in": options.burn_in}
+    state = alone(_start, key, learner, data, size, options.restarts)(key, learner, data)
+    epoch, more = alone(_epoch, learner, state, data, limits, **shared), True
     while more:
-        state, result, more = _epoch(
-            learner, state, data, limits, validation=validation, burn_in=options.burn_in
-        )
+        state, result, more = epoch(learner, state, data, limits, **shared)
         advance(1 / options.epochs)
     advance(1 - int(state.epoch) / options.epochs)
     return result

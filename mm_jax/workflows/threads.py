@@ -1,13 +1,9 @@
-"""Independent fits, two at a time.
-
-XLA compiles a program, and runs a small scan, on one core and without Python's lock. So a second
-thread nearly halves the wait for a list of small jobs, and changes no result.
-"""
+"""Independent fits, two at a time, so that one compiles or packs its data while the other runs."""
 
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from threading import Event, Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -15,6 +11,24 @@ from mm_jax.reports.terminal import Advance
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+
+_running = Lock()
+
+
+def alone(function: Any, *arguments: Any, **options: Any) -> Callable[..., Any]:
+    """Compile a jitted function for such arguments, to run when no other thread is running one.
+
+    On a CPU, jaxlib's batched LAPACK calls wait for the thread pool from inside it, so two of them
+    at once can deadlock a machine with two cores.
+    """
+    program = function.lower(*arguments, **options).compile()
+
+    def run(*arguments: Any, **options: Any) -> Any:
+        with _running:
+            return jax.block_until_ready(program(*arguments, **options))
+
+    return run
 
 
 def side_by_side(

@@ -1,0 +1,65 @@
+"""An HQMM's likelihood and gradient in complex64, against batched PyTorch autograd."""
+
+import statistics
+
+import jax
+import numpy as np
+import torch
+
+from mm_jax.geometry import value_and_grad
+from mm_jax.sequences import HQMM, log_likelihood, random_hqmm
+from timing import compiled, in_turn, print_machine
+
+# (states, symbols, rank, batch, length)
+SHAPES = [
+    (2, 6, 1, 30, 300),
+    (6, 6, 1, 30, 300),
+    (5, 6, 3, 30, 300),
+    (6, 6, 6, 30, 300),
+    (8, 4, 4, 200, 60),
+    (16, 4, 4, 200, 60),
+    (32, 4, 2, 200, 60),
+]
+
+
+def rival(kraus: torch.Tensor, symbols: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    size = kraus.shape[-1]
+    states = (torch.eye(size, dtype=kraus.dtype) / size).expand(len(symbols), size, size)
+    total = torch.zeros(len(symbols))
+    for column in symbols.T:
+        chosen = kraus[column]
+        states = (chosen @ states[:, None] @ chosen.mH).sum(dim=1)
+        probabilities = states.diagonal(dim1=1, dim2=2).sum(dim=1).real
+        states = states / probabilities[:, None, None]
+        total = total + probabilities.log()
+    return total.sum().detach(), torch.autograd.grad(total.sum(), kraus)[0]
+
+
+def compare(states: int, symbols: int, rank: int, batch: int, length: int) -> float:
+    model = random_hqmm(jax.random.key(0), states=states, symbols=symbols, rank=rank)
+    data = jax.random.randint(jax.random.key(1), (batch, length), 0, symbols)
+
+    def total(kraus: jax.Array, data: jax.Array) -> jax.Array:
+        return log_likelihood(HQMM(kraus, model.initial_state), data).sum()
+
+    ours, compiling = compiled(value_and_grad(total), model.kraus, data)
+    inputs = (
+        torch.tensor(np.array(model.kraus), requires_grad=True),
+        torch.tensor(np.array(data, int)),
+    )
+    for mine, theirs in zip(ours(), rival(*inputs), strict=True):
+        assert np.linalg.norm(mine - theirs.numpy()) < 1e-4 * np.linalg.norm(mine)
+    fast, slow = in_turn(ours, lambda: rival(*inputs))
+    print(
+        f"{(states, symbols, rank, batch, length)!s:22} mm_jax {1e3 * fast:7.2f} ms   "
+        f"PyTorch {1e3 * slow:7.1f} ms   ratio {slow / fast:6.1f}   compile {compiling:.1f} s",
+        flush=True,
+    )
+    return slow / fast
+
+
+if __name__ == "__main__":
+    print_machine()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    ratios = [compare(*shape) for shape in SHAPES]
+    print(f"Geometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}")

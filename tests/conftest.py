@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+DATA = Path(os.environ.get("MM_JAX_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def data_file():
+    """Find a public data file. Without it a test skips, except in CI, where that would hide it."""
+
+    def find(name):
+        if not (DATA / name).exists():
+            stop = pytest.fail if os.environ.get("CI") else pytest.skip
+            stop(f"needs {name} in the folder that MM_JAX_DATA names")
+        return DATA / name
+
+    return find
+
+
+@pytest.fixture
+def command(capsys):
+    """Run mm-jax in this process, and return its status, standard output and standard error."""
+    from mm_jax.cli.application import invoke
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            invoke([str(argument) for argument in arguments])
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_programs():
+    """Each compiled kernel holds memory maps, of which a process may have only so many."""
+    yield
+    jax.clear_caches()

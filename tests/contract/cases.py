@@ -1,0 +1,154 @@
+"""One small call of every public pure function, on inputs that tend to break gradients."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from mm_jax import geometry, sequences
+from mm_jax.sequences import processes
+from oracles import complex_normal, some_hmm, some_hqmm
+
+PACKAGES = (geometry, sequences, processes)
+
+
+class Case(NamedTuple):
+    """`function(*arguments)`. Floating arguments are differentiated, unless a reason is given."""
+
+    function: Callable
+    arguments: tuple
+    no_gradient: str | None = None
+
+
+RECORD = "a record of arrays, which the functions' cases pass in or out"
+CONSTANT = "takes no arguments"
+EXEMPT = {
+    "Manifold": "a protocol",
+    "Learner": "a protocol",
+    "MISSING": "a constant",
+    "pack": "runs on the host, since its output's shape depends on its input's values",
+    **dict.fromkeys(["HQMM", "PositionalHQMM", "HMM", "OOM", "Batch"], RECORD),
+    **dict.fromkeys(processes.__all__, CONSTANT),
+}
+
+rng = np.random.default_rng(0)
+SEED = np.array(0, np.int32)
+POINT = np.linalg.qr(complex_normal(rng, 5, 2))[0]
+AMBIENT = complex_normal(rng, 5, 2)
+ZERO = np.zeros_like(POINT)
+HQMM, HMM = some_hqmm(rng, 2, 3, 2), some_hmm(rng, 2, 3)
+POSITIONAL = some_hqmm(rng, 2, 3, 1, positions=5)
+# Each symbol has its own state, which is never left: full of zero probabilities.
+FROZEN = sequences.HMM(np.eye(3)[:, :, None] * np.eye(3), np.array([0.5, 0.5, 0.0]))
+SYMBOLS = np.array([[0, 0, -1, 0], [1, 2, 0, 1]], np.int32)
+LENGTHS = np.array([3, 4], np.int32)
+MANY_ROWS = np.tile(SYMBOLS, (30, 1))
+STEPS = "its steps are chosen by comparing likelihoods"
+
+
+def stiefel_cases():
+    plain = geometry.Stiefel(5, 2, dtype=complex)
+    for name in "qr", "polar", "wen_yin", "jiang_dai":
+        manifold = geometry.Stiefel(5, 2, retraction=name)
+        yield f"retract-{name}", Case(manifold.retract, (POINT, ZERO))
+    yield "project", Case(plain.project, (POINT,))
+    yield "tangent", Case(plain.tangent, (POINT, AMBIENT))
+    yield "gradient", Case(plain.gradient, (POINT, AMBIENT))
+    yield "inner", Case(plain.inner, (POINT, ZERO, ZERO))
+    yield "exp", Case(plain.exp, (POINT, ZERO))
+    yield "transport", Case(plain.transport, (POINT, POINT, plain_tangent()))
+    yield "random", drawn(lambda key, x: geometry.Stiefel(5, 2, dtype=x.dtype).random(key), POINT)
+
+
+def plain_tangent():
+    return AMBIENT - POINT @ POINT.conj().T @ AMBIENT
+
+
+def drawn(function, *arguments):
+    def call(seed, *arguments):
+        return function(jax.random.key(seed), *arguments)
+
+    return Case(call, (SEED, *arguments), "a sampler")
+
+
+def optimizer_case(make):
+    def step(x, gradient, rate):
+        optimizer = make(geometry.Stiefel(5, 2), rate)
+        updates, state = optimizer.update(gradient, optimizer.init(x), x)
+        return optax.apply_updates(x, updates), state
+
+    return Case(step, (POINT, ZERO, np.array(0.1)))
+
+
+def learner_case(learner, model, no_gradient=None):
+    def epoch(learner, model, symbols):
+        data = sequences.as_batch(symbols)
+        return learner.step(jax.random.key(0), learner.init(model, data), data)
+
+    return Case(epoch, (jax.tree.map(np.array, learner), model, SYMBOLS), no_gradient)
+
+
+def likelihood_case(model, symbols=SYMBOLS, **options):
+    return Case(lambda m, y: sequences.log_likelihood(m, y, burn_in=1, **options), (model, symbols))
+
+
+def with_lengths(function, model):
+    return Case(lambda m, y, n: function(m, y, lengths=n), (model, SYMBOLS, LENGTHS))
+
+
+def started(model, symbols):
+    state = sequences.fit_init(jax.random.key(0), sequences.BaumWelch(), model, symbols, restarts=2)
+    return state._replace(key=None)
+
+
+def stepped(model, symbols):
+    state = started(model, symbols)._replace(key=jax.random.key(0))
+    return sequences.fit_step(sequences.BaumWelch(), state, symbols)._replace(key=None)
+
+
+def random_case(function, like, **sizes):
+    return drawn(lambda key, x: function(key, states=2, symbols=3, dtype=x.dtype, **sizes), like)
+
+
+CASES = {
+    **{f"Stiefel.{name}": case for name, case in stiefel_cases()},
+    "riemannian_sgd": optimizer_case(geometry.riemannian_sgd),
+    "riemannian_adam": optimizer_case(geometry.riemannian_adam),
+    "rosm": optimizer_case(geometry.rosm),
+    "value_and_grad": Case(geometry.value_and_grad(lambda z: jnp.sum(z**3).real), (POINT,)),
+    "log_likelihood.liouville": likelihood_case(some_hqmm(rng, 4, 3, 1), method="liouville"),
+    "log_likelihood.kraus": likelihood_case(HQMM, method="kraus"),
+    "log_likelihood.columns": likelihood_case(HQMM, MANY_ROWS),
+    "log_likelihood.positional": likelihood_case(POSITIONAL),
+    "log_likelihood.impossible": likelihood_case(FROZEN),
+    "description_accuracy": with_lengths(sequences.description_accuracy, HQMM),
+    "filter_states": with_lengths(sequences.filter_states, HQMM),
+    "filter_states.impossible": with_lengths(sequences.filter_states, FROZEN),
+    "predict": with_lengths(sequences.predict, POSITIONAL),
+    "predict.impossible": with_lengths(sequences.predict, FROZEN),
+    "sample": drawn(lambda key, m, y: sequences.sample(key, m, 3, prefix=y), HQMM, SYMBOLS),
+    "stationary_state": Case(sequences.stationary_state, (HQMM,)),
+    "stationary_state.reducible": Case(sequences.stationary_state, (FROZEN,)),
+    "hmm_to_hqmm": Case(sequences.hmm_to_hqmm, (FROZEN,)),
+    "as_batch": Case(lambda y, n: sequences.as_batch(y, lengths=n), (SYMBOLS, LENGTHS), "integers"),
+    "random_hqmm": random_case(sequences.random_hqmm, POINT),
+    "random_positional_hqmm": random_case(sequences.random_positional_hqmm, POINT, positions=2),
+    "random_hmm": random_case(sequences.random_hmm, POINT.real),
+    "BaumWelch": learner_case(sequences.BaumWelch(pseudocount=1.0), HMM),
+    "ROSM": learner_case(sequences.ROSM(), HQMM),
+    "PolarAscent": learner_case(sequences.PolarAscent(pooling=1.0, memory=2), POSITIONAL, STEPS),
+    "GivensSearch": learner_case(sequences.GivensSearch(pairs=1, iterations=1), HQMM, STEPS),
+    "fit_init": Case(started, (HMM, SYMBOLS), "a sampler"),
+    "fit_step": Case(stepped, (HMM, SYMBOLS), STEPS),
+    "fit_result": Case(
+        lambda m, y: sequences.fit_result(started(m, y)), (HMM, SYMBOLS), "an argmax"
+    ),
+    "fit": Case(
+        lambda m, y: sequences.fit(jax.random.key(0), sequences.BaumWelch(), m, y, epochs=2),
+        (HMM, SYMBOLS),
+        STEPS,
+    ),
+}
