@@ -17,6 +17,10 @@ from mm_jax.geometry.linalg import matmul
 from mm_jax.sequences.matrix_table import FEW_MAPS, multiplier, take
 
 
+# A CPU is fastest when the products for a group of rows, of about this size, stay in its cache.
+_GROUP_NUMBERS = 2**17
+
+
 def _times_i(parts: Array, size: int) -> Array:
     """Multiply by i an array whose last axes are [real or imaginary, size]."""
     swapped = parts.reshape(len(parts), -1, 2, size)[:, :, ::-1]
@@ -60,7 +64,19 @@ class KrausTable(NamedTuple):
 
         return lax.cond(missing.any(), add_others, lambda total: total, result)
 
-    def forward(self, readouts: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
+    def _in_groups(self, step: Callable[..., Any], total: Any, *arrays: Array) -> tuple[Any, Array]:
+        """Scan step(total, group) -> (total, vectors) over groups of the arrays' rows."""
+        rows, each = len(arrays[0]), self.parts[0, 0].size
+        groups = min(-(-rows * each // _GROUP_NUMBERS), rows)
+        if groups <= 1 or jax.default_backend() != "cpu":
+            return step(total, arrays)
+        size = rows // groups
+        size = next((n for n in range(size, 2 * size) if rows % n == 0), size)
+        padded = [jnp.pad(a, [(0, -rows % size)] + [(0, 0)] * (a.ndim - 1)) for a in arrays]
+        total, vectors = lax.scan(step, total, [a.reshape(-1, size, *a.shape[1:]) for a in padded])
+        return total, vectors.reshape(-1, vectors.shape[-1])[:rows]
+
+    def forward(self, readouts: Array) -> Callable[..., tuple[Array, Array]]:
         channels, symbols, size, *_ = self.parts.shape
         table = self.parts.reshape(channels * symbols, -1)
 
@@ -72,8 +88,11 @@ class KrausTable(NamedTuple):
             whole = matmul(half.reshape(rows, size, -1), tall.reshape(rows, size, -1).mT)
             return whole.reshape(states.shape)
 
-        apply, read = partial(self._over_symbols, sandwich), multiplier(readouts.mT)
-        return lambda indices, states: (apply(indices, states), read(indices, states))
+        def step(_: None, group: Any) -> tuple[None, Array]:
+            return None, self._over_symbols(sandwich, *group)
+
+        read = multiplier(readouts.mT)
+        return lambda *rows: (self._in_groups(step, None, *rows)[1], read(*rows))
 
     def backward(self) -> Callable[..., tuple[Array, Any]]:
         channels, symbols, size, *_ = self.parts.shape
@@ -96,11 +115,14 @@ class KrausTable(NamedTuple):
                 total = matmul(jax.nn.one_hot(indices, count, dtype=each.dtype, axis=0), each)
             return earlier.reshape(adjoints.shape), total.reshape(self.parts.shape)
 
-        def pull_back(
-            indices: Array, adjoints: Array, states: Array, gradient: "KrausTable"
-        ) -> Any:
-            earlier, total = self._over_symbols(partial(both, states), indices, adjoints)
-            return earlier, self._replace(parts=gradient.parts + total)
+        def step(total: Array, group: Any) -> tuple[Array, Array]:
+            indices, adjoints, states = group
+            earlier, more = self._over_symbols(partial(both, states), indices, adjoints)
+            return total + more, earlier
+
+        def pull_back(indices: Array, adjoints: Array, states: Array, gradient: Any) -> Any:
+            total, earlier = self._in_groups(step, gradient.parts, indices, adjoints, states)
+            return earlier, KrausTable(total)
 
         return pull_back
 

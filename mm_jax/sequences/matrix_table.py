@@ -41,12 +41,14 @@ def multiplier(matrices: Float[Array, "channel symbol d e"]) -> Callable[[Array,
 
     table = jnp.concatenate([matrices, matrices.sum(axis=1, keepdims=True)], axis=1)
     table = table.reshape(-1, size, width)
-    if size > _TINY_STATE:
-        return lambda indices, vectors: einsum("bi,bij->bj", vectors, take(table, indices))
-    lines = jnp.unstack(table, axis=1)
-    return lambda indices, vectors: reduce(
-        jnp.add, (take(line, indices) * vectors[:, i, None] for i, line in enumerate(lines))
-    )
+
+    def multiply_by_own(indices: Array, vectors: Array) -> Array:
+        own = take(table, indices)
+        if size > _TINY_STATE:
+            return einsum("bi,bij->bj", vectors, own)
+        return reduce(jnp.add, (own[:, i] * vectors[:, i, None] for i in range(size)))
+
+    return multiply_by_own
 
 
 def _grouped_outer_products(left: Array, right: Array, indices: Array, count: int) -> Array:

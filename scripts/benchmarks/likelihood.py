@@ -25,7 +25,7 @@ SHAPES = [
 def rival(kraus: torch.Tensor, symbols: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     size = kraus.shape[-1]
     states = (torch.eye(size, dtype=kraus.dtype) / size).expand(len(symbols), size, size)
-    total = torch.zeros(len(symbols))
+    total = torch.zeros(len(symbols), dtype=kraus.dtype.to_real())
     for column in symbols.T:
         chosen = kraus[column]
         states = (chosen @ states[:, None] @ chosen.mH).sum(dim=1)
@@ -35,24 +35,34 @@ def rival(kraus: torch.Tensor, symbols: torch.Tensor) -> tuple[torch.Tensor, tor
     return total.sum().detach(), torch.autograd.grad(total.sum(), kraus)[0]
 
 
+def error(found: jax.Array | np.ndarray, exact: np.ndarray) -> float:
+    return float(np.linalg.norm(np.asarray(found) - exact) / np.linalg.norm(exact))
+
+
 def compare(states: int, symbols: int, rank: int, batch: int, length: int) -> float:
     model = random_hqmm(jax.random.key(0), states=states, symbols=symbols, rank=rank)
     data = jax.random.randint(jax.random.key(1), (batch, length), 0, symbols)
 
     def total(kraus: jax.Array, data: jax.Array) -> jax.Array:
-        return log_likelihood(HQMM(kraus, model.initial_state), data).sum()
+        return log_likelihood(HQMM(kraus, np.eye(states, dtype=kraus.dtype) / states), data).sum()
 
     ours, compiling = compiled(value_and_grad(total), model.kraus, data)
     inputs = (
         torch.tensor(np.array(model.kraus), requires_grad=True),
         torch.tensor(np.array(data, int)),
     )
-    for mine, theirs in zip(ours(), rival(*inputs), strict=True):
-        assert np.linalg.norm(mine - theirs.numpy()) < 1e-4 * np.linalg.norm(mine)
+    # At rank 1, random symbols can make a gradient ill-conditioned in single precision, on either
+    # side. So the two must agree in double precision, and their errors from that are shown.
+    double = np.array(model.kraus, complex)
+    exact = [each.numpy() for each in rival(torch.tensor(double, requires_grad=True), inputs[1])]
+    with jax.enable_x64(True):
+        assert max(map(error, jax.jit(value_and_grad(total))(double, data), exact)) < 1e-7
+    errors = error(ours()[1], exact[1]), error(rival(*inputs)[1].numpy(), exact[1])
     fast, slow = in_turn(ours, lambda: rival(*inputs))
     print(
         f"{(states, symbols, rank, batch, length)!s:22} mm_jax {1e3 * fast:7.2f} ms   "
-        f"PyTorch {1e3 * slow:7.1f} ms   ratio {slow / fast:6.1f}   compile {compiling:.1f} s",
+        f"PyTorch {1e3 * slow:7.1f} ms   ratio {slow / fast:6.1f}   compile {compiling:.1f} s   "
+        f"gradient errors {errors[0]:.0e} and {errors[1]:.0e}",
         flush=True,
     )
     return slow / fast

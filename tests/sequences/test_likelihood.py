@@ -13,6 +13,7 @@ from mm_jax.sequences import (
     HQMM,
     description_accuracy,
     hmm_to_hqmm,
+    kraus_table,
     log_likelihood,
     pack,
     processes,
@@ -44,6 +45,7 @@ PATHS = {
 @pytest.mark.parametrize(("size", "rows", "method"), PATHS.values(), ids=PATHS)
 def test_value_and_gradient_match_the_definition(size, rows, method, x64, monkeypatch):
     monkeypatch.setattr(recursion, "_BLOCK_NUMBERS", 1)  # two blocks of four steps
+    monkeypatch.setattr(kraus_table, "_GROUP_NUMBERS", 100)  # groups of two rows, the last padded
     rng = np.random.default_rng(0)
     model = (some_hmm if len(size) == 2 else some_hqmm)(rng, *size)
     symbols, lengths = rng.integers(-1, size[1], (rows, 8)), rng.integers(0, 9, rows)
