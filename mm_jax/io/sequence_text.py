@@ -13,21 +13,28 @@ from mm_jax.io.records import Records, canonical, from_lines
 from mm_jax.io.sequence_columns import Columns, Layout, find_layout, is_nucleotides, split_header
 
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
-_END_COMMENT = re.compile(r"\s#\s.*")
+_END_COMMENT = re.compile(r'\s#\s[^"]*$')
 
 
 def _content(lines: list[Line], known: Collection[str]) -> list[Line]:
     """Drop blank lines and comments. Where '#' is a symbol, only '# ' starts a comment."""
     kept = [line for line in lines if line.text.strip() and not line.text.lstrip().startswith("# ")]
     kept = [line for line in kept if not re.fullmatch('"?sep=."?', line.text)]
-    if 2 * sum("#" in line.text for line in kept) <= len(kept) or not known:
-        kept = [
-            Line(n, _END_COMMENT.sub("", text)) if "#" in text else Line(n, text)
-            for n, text in kept
-        ]
     plain = [line for line in kept if not line.text.lstrip().startswith("#")]
     inside = find_delimiter(plain) is None and any("#" in line.text for line in plain)
     return kept if inside or "#" in known else plain
+
+
+def _without_end_comments(path: Path, lines: list[Line]) -> list[Line]:
+    """Cut ' # ...' off, where that cannot be a symbol among tokens."""
+    cut = [Line(n, _END_COMMENT.sub("", text) if "#" in text else text) for n, text in lines]
+    changed = [new for old, new in zip(lines, cut, strict=True) if old != new]
+    if 2 * len(changed) > len(lines) and find_delimiter(changed) == " ":
+        raise InputError(
+            f"{place(path, changed[0].number)}: '#' could start a comment or be a symbol. Remove "
+            "the comments, or give --format tokens."
+        )
+    return cut
 
 
 def _tokens(text: str) -> list[str]:
@@ -117,6 +124,7 @@ def read_text(
     if form == "tokens" or not lines or all(line.text.startswith("[") for line in lines):
         return from_lines(path, [_tokens(line.text.strip()) for line in lines], numbers)
 
+    lines = lines if "#" in known else _without_end_comments(path, lines)
     header, rows = split_header(split_rows(path, lines, find_delimiter(lines)), columns)
     if not rows:
         return from_lines(path, [], [])

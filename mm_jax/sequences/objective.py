@@ -25,7 +25,7 @@ def _chunks(model: SequenceModel, batch: Batch) -> Batch:
     budget = _CHUNK_NUMBERS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
     fitting = budget // max(time * model.initial_state.size, 1)
     # Too few rows leave each step's overhead unshared, so allow some more memory to get them.
-    most = min(max(fitting, min(32 * fitting, 2 * MANY_ROWS), 1), budget // 2**12)
+    most = min(max(fitting, min(8 * fitting, 2 * MANY_ROWS), 1), budget // 2**12)
     count = -(-rows // most)
     return split_rows(batch, -(-rows // count))
 

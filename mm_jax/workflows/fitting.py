@@ -29,7 +29,8 @@ from mm_jax.workflows.threads import alone, side_by_side
 
 MAX_CLASSES = 1000
 MAX_POSITIONS = 10_000
-MAX_ENTRIES = 2**22
+MAX_ENTRIES = 2**23
+MAX_HELD = 2**28
 # With fewer pieces to hold out, they would choose the epoch by chance.
 _FEWEST_HELD_OUT = 5
 
@@ -103,6 +104,11 @@ def random_start(
     )
 
 
+def _default_restarts(size: tuple[str, int, int, int]) -> int:
+    shapes = jax.eval_shape(lambda: random_start(jax.random.key(0), *size, positions=1))
+    return default_restarts(shapes)
+
+
 @partial(jax.jit, static_argnames=("size", "restarts"))
 def _start(
     key: jax.Array,
@@ -114,7 +120,7 @@ def _start(
     def draw(key: jax.Array) -> Any:
         return random_start(key, *size, positions=data.symbols.shape[1])
 
-    keys = jax.random.split(key, 1 + (restarts or default_restarts(jax.eval_shape(draw, key))))
+    keys = jax.random.split(key, 1 + (restarts or _default_restarts(size)))
     return start_from(keys[0], learner, jax.vmap(draw)(keys[1:]), data, burn_in=0)
 
 
@@ -169,16 +175,28 @@ def check_sizes(data: SequenceData, options: FitOptions) -> None:
                 f"{data.places[longest]}: {length:,} symbols, over a positional model's limit of "
                 f"{MAX_POSITIONS:,}. Use --model hqmm, or cut the sequences."
             )
-    if entries * max(classes / 8, (options.restarts or 1) / 8, 1) > MAX_ENTRIES:
+    size = options.model, options.states, options.rank, len(data.alphabet.symbols)
+    restarts = options.restarts or _default_restarts(size)
+    if entries * max(restarts, classes / 4) > MAX_ENTRIES:
         raise InputError(
-            f"Each model would have {entries:,} entries. The limit is {MAX_ENTRIES:,}, and 8 times "
-            "that over all classes or restarts. Lower --states or --rank."
+            f"Each model would have {entries:,} entries. The limit is {MAX_ENTRIES:,} over "
+            f"{restarts} restarts, and 4 times that over all classes. Lower --states, --rank or "
+            "--restarts."
         )
+    width = min(max(map(len, data.sequences)), _window(options))
+    if width * options.states**2 * restarts > MAX_HELD:
+        raise InputError(
+            f"Window x states^2 x restarts is over the limit of {MAX_HELD:,}. Lower one of them."
+        )
+
+
+def _window(options: FitOptions) -> int:
+    return MAX_POSITIONS if options.model == "positional" else options.window
 
 
 def _job(data: SequenceData, label: str, options: FitOptions) -> _Job:
     members = [i for i in range(len(data.ids)) if data.labels is None or data.labels[i] == label]
-    window = MAX_POSITIONS if options.model == "positional" else options.window
+    window = _window(options)
     pieces = [
         piece
         for index in members
@@ -223,7 +241,7 @@ def fit_each(
     ]
     jobs = [job for plan in plans for job in plan]
     width = max(len(sequence) for data in data_sets for sequence in data.sequences)
-    width = width if options.model == "positional" else min(width, options.window)
+    width = min(width, _window(options))
     rows = _rows([job.training for job in jobs])
     validation_rows = _rows([job.validation for job in jobs])
 

@@ -116,6 +116,8 @@ def test_tokens(read, text):
         ("ATG GCC TAA\nATG TAA\n", [["ATG", "GCC", "TAA"], ["ATG", "TAA"]]),
         ("0,1,2\n2,1,0\n", [[*"012"], [*"210"]]),
         ("0 1 1\n10\n11\n", None),
+        ("abba  # first\nbaab # second\n", [[*"abba"], [*"baab"]]),
+        ("a b # a\nb b # b\n", None),
         ("#.#.\n..##\n", [[*"#.#."], [*"..##"]]),
         ("><<>\n>><\n", [[*"><<>"], [*">><"]]),
         ("abAB\nBA\n", [[*"abAB"], [*"BA"]]),

@@ -1,0 +1,31 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+from mm_jax.io import load_models
+from mm_jax.sequences import predict
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve_and_examples_run(page, tmp_path, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    monkeypatch.chdir(tmp_path)
+    with jax.numpy_rank_promotion("allow"):
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+
+
+def test_the_training_script_learns(tmp_path):
+    (tmp_path / "data.txt").write_text("abababababab\nbababa\n")
+    script = ROOT / "scripts" / "train_hqmm.py"
+    subprocess.run([sys.executable, script, "data.txt", "m.npz"], cwd=tmp_path, check=True)
+    saved = load_models(tmp_path / "m.npz")
+    assert predict(saved.models[0], saved.alphabet.encode("aba"))[1] > 0.95
