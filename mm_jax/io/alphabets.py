@@ -19,7 +19,7 @@ _RARE_RESIDUES = "OU*"
 _LETTERS = {"dna": "ACGT", "rna": "ACGU", "protein": _AMINO_ACIDS}
 _UNKNOWN = {"dna": "NRYKMSWBDHV-.?", "rna": "NRYKMSWBDHV-.?", "protein": "XBZJ-.?"}
 _SYNONYMS = {"dna": {"U": "T"}, "rna": {"T": "U"}}
-_UNKNOWN_NUMBERS = ("-1", "NA", "NaN", "nan", "N/A", "#N/A", "null", "?")
+_UNKNOWN_NUMBERS = ("-1", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "null", "?")
 _INTEGER = re.compile(r"-?\d{1,18}")
 _UNSEEN = -2
 
@@ -127,6 +127,21 @@ def listed_symbols(choice: str) -> list[str]:
     return symbols
 
 
+def _refuse_stray_words(files: Sequence[Records], counts: Counter[str]) -> None:
+    """Among numbers, a word that occurs once is more likely a title or a slip than a symbol."""
+    words = {each for each in counts if not _INTEGER.fullmatch(each)} - set(_UNKNOWN_NUMBERS)
+    if sum(counts[word] for word in words) > 0.1 * counts.total():
+        return
+    for records in files:
+        stray = np.array([each in words and counts[each] == 1 for each in records.vocabulary])
+        if stray.any():
+            where, word = records.first(stray)
+            raise InputError(
+                f"{where}: {quoted(word)} is not a whole number, as most symbols are. Correct it, "
+                "sum it out with --missing, or keep it with --alphabet text."
+            )
+
+
 def choose_alphabet(files: Sequence[Records], choice: str, missing: Sequence[str]) -> Alphabet:
     """The alphabet that the user chose, or for "auto" the one that the files appear to use."""
     counts: Counter[str] = Counter()
@@ -145,6 +160,8 @@ def choose_alphabet(files: Sequence[Records], choice: str, missing: Sequence[str
         letters = tuple(each for each in [*_LETTERS[kind], *rare] if each not in unknown)
         return Alphabet(letters, kind, tuple(unknown), "")
 
+    if choice.lower() == "auto":
+        _refuse_stray_words(files, counts)
     symbols = listed_symbols(choice)
     observed = [each for each in symbols or counts if each not in _UNKNOWN_NUMBERS]
     # In a series of -1 and 1, or of other negative numbers, -1 is a value.

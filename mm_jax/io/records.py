@@ -10,7 +10,7 @@ import numpy as np
 from mm_jax.io.errors import InputError, place
 
 MAX_SYMBOLS = 10**8
-_WHOLE_NUMBER = re.compile(r"[+-]?\d+\.0*|[+-]?\d\.\d+[eE]\+\d\d")
+_WHOLE_NUMBER = re.compile(r"[+-]?\d+\.0*|[+-]?\d(\.\d+)?[eE]\+\d\d")
 
 
 def require_size(path: Path | str, symbols: int) -> None:
@@ -20,6 +20,10 @@ def require_size(path: Path | str, symbols: int) -> None:
 
 def canonical(token: str) -> str:
     """A whole number as an integer, however a spreadsheet or `numpy.savetxt` wrote it."""
+    if len(token) > 32:
+        return token
+    if not token.isascii() and token.isdecimal():
+        return str(int(token))
     if _WHOLE_NUMBER.fullmatch(token) and float(token).is_integer():
         return str(int(float(token)))
     return token

@@ -180,7 +180,8 @@ def find_layout(
     path: Path, header: Row | None, rows: list[Row], columns: Columns, *, need_labels: bool
 ) -> Layout:
     """Take each column from the options, else from the header, else from what it holds."""
-    table, where = _sample(rows), place(path, (header or rows[0]).number)
+    table = [[canonical(cell) for cell in cells] for cells in _sample(rows)]
+    where = place(path, (header or rows[0]).number)
     width = len(header.cells) if header else max(map(len, table))
     names = header.cells if header else None
     chosen = {

@@ -1,6 +1,8 @@
 """Users' files of sequences, in any of the formats, as one data set."""
 
 import os
+import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -111,6 +113,17 @@ def _labels(files: list[Records], given: list[str | None]) -> list[str] | None:
     return labels
 
 
+def _similar_labels(labels: list[str]) -> list[str]:
+    spellings = defaultdict(list)
+    for label in dict.fromkeys(labels):
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
+    return [
+        f"Warning: the labels {' and '.join(map(quoted, group))} count as different classes."
+        for group in spellings.values()
+        if len(group) > 1
+    ]
+
+
 def read_sequences(
     *sources: str | Path,
     alphabet: str | Alphabet = "auto",
@@ -172,4 +185,5 @@ def read_sequences(
     if unknown:
         notes.append(f"{unknown:,} symbols count as missing ({' '.join(alphabet.missing)}).")
     labels = _labels(files, [label for label, _ in labelled])
+    notes += _similar_labels(labels or [])
     return SequenceData(sequences, alphabet, ids, labels, places, tuple(notes))

@@ -13,14 +13,18 @@ from mm_jax.io.records import Records, canonical, from_lines
 from mm_jax.io.sequence_columns import Columns, Layout, find_layout, is_nucleotides, split_header
 
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
+# A spreadsheet's error values start with '#' too, and dropping their rows would lose data.
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")
+# A spreadsheet's hint at the delimiter, and the fence around text pasted from Markdown.
+_WRAPPING = re.compile(r'"?sep=."?|```\w*\s*')
 _END_COMMENT = re.compile(r'\s#\s[^"]*$')
 
 
 def _content(lines: list[Line], known: Collection[str]) -> list[Line]:
     """Drop blank lines and comments. Where '#' is a symbol, only '# ' starts a comment."""
     kept = [line for line in lines if line.text.strip() and not line.text.lstrip().startswith("# ")]
-    kept = [line for line in kept if not re.fullmatch('"?sep=."?', line.text)]
-    plain = [line for line in kept if not line.text.lstrip().startswith("#")]
+    kept = [line for line in kept if not _WRAPPING.fullmatch(line.text)]
+    plain = [line for line in kept if not _COMMENT.match(line.text)]
     inside = find_delimiter(plain) is None and any("#" in line.text for line in plain)
     return kept if inside or "#" in known else plain
 

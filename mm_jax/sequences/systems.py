@@ -26,8 +26,8 @@ def _prefers_matrices(shape: tuple[int, ...]) -> bool:
     channels, symbols, rank, size, _ = shape
     if channels == 1 and symbols <= FEW_MAPS:
         # Each step multiplies by every symbol's matrix, at several times the Kraus form's pace.
-        return symbols * size <= 24 * (rank + 1)
-    return size <= 3 * (rank + 1) and channels * symbols * size**4 <= 2**22
+        return size <= 24 and symbols * size <= 24 * (rank + 1)
+    return size <= 8 and channels * symbols * size**4 <= 2**22
 
 
 def _matrix_table(matrices: Array, rows: int) -> Table:

@@ -118,6 +118,8 @@ def test_tokens(read, text):
         ("0 1 1\n10\n11\n", None),
         ("abba  # first\nbaab # second\n", [[*"abba"], [*"baab"]]),
         ("a b # a\nb b # b\n", None),
+        ("#N/A,1,0\n1,0,0\n", [[*"N10"], [*"100"]]),
+        ("```csv\n0E+00,\uff11\n1,0\n```\n", [[*"01"], [*"10"]]),
         ("#.#.\n..##\n", [[*"#.#."], [*"..##"]]),
         ("><<>\n>><\n", [[*"><<>"], [*">><"]]),
         ("abAB\nBA\n", [[*"abAB"], [*"BA"]]),
@@ -158,6 +160,11 @@ def test_a_models_alphabet_settles_the_layout(read):
         read("walk shop\nwalk swim walk\n", alphabet=alphabet)
 
 
+def test_labels_that_differ_only_in_case_get_a_warning(read):
+    notes = read("label,seq\nexon,ACGT\nExon.,GGTA\n").notes
+    assert "'exon' and 'Exon.' count as different" in notes[-1]
+
+
 def test_columns_by_name_or_number(read):
     text = "a,b,c,d\n" + lines("{},{},{},{}", DNA, DNA[::-1], LABELS, "ppqq")
     with pytest.raises(InputError, match="--sequence-column"):
@@ -195,6 +202,7 @@ def test_several_files_are_one_class_each(tmp_path):
         ("x,ACGT\ny,AC,GT\nx,GGTT\n", "line 2: 3 cells"),
         ('x,ACGT\ny,"ACGT\nx,GGTT\n', "line 2: a quote"),
         ("7,0,1,1\n8,1,0,0\n" * 4, "--label-column 1"),
+        ("Weekly report\n" + "0,1,2,1,0\n" * 4, "line 1: 'Weekly report' is not a whole number"),
         (b"AC\nG\0T", "line 2: binary"),
         (b"PK\x03\x04", "workbook"),
         (gzip.compress(b"ACGT" * 99)[:-9], "gzip"),
