@@ -50,9 +50,12 @@ class FileOptions:
     """How to read a file of sequences."""
 
     format: Annotated[
-        Literal["auto", "fasta", "fastq", "characters", "tokens", "table"],
+        Literal["auto", "fasta", "fastq", "characters", "tokens", "series", "table"],
         Option(help="The file's layout, where detection cannot tell."),
     ] = "auto"
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Of a table. [default: detected]")
+    ] = None
     sequence_column: Annotated[str | None, Option(help="A header name, or a number from 1.")] = None
     label_column: Annotated[str | None, Option(help="A name, a number, or none.")] = None
     id_column: Annotated[str | None, Option(help="A name or a number.")] = None

@@ -21,6 +21,7 @@ _UNKNOWN = {"dna": "NRYKMSWBDHV-.?", "rna": "NRYKMSWBDHV-.?", "protein": "XBZJ-.
 _SYNONYMS = {"dna": {"U": "T"}, "rna": {"T": "U"}}
 _UNKNOWN_NUMBERS = ("-1", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "null", "?")
 _INTEGER = re.compile(r"-?\d{1,18}")
+_FRACTION = re.compile(r"[+-]?\d*\.\d+([eE][+-]?\d+)?")
 _UNSEEN = -2
 
 
@@ -128,16 +129,18 @@ def listed_symbols(choice: str) -> list[str]:
 
 
 def _refuse_stray_words(files: Sequence[Records], counts: Counter[str]) -> None:
-    """Among numbers, a word that occurs once is more likely a title or a slip than a symbol."""
+    """Among numbers, a fraction or a word that occurs once is more likely a slip than a symbol."""
     words = {each for each in counts if not _INTEGER.fullmatch(each)} - set(_UNKNOWN_NUMBERS)
-    if sum(counts[word] for word in words) > 0.1 * counts.total():
+    fractions = {word for word in words if _FRACTION.fullmatch(word)}
+    if sum(counts[word] for word in words - fractions) > 0.1 * counts.total():
         return
+    strays = fractions | {word for word in words if counts[word] == 1}
     for records in files:
-        stray = np.array([each in words and counts[each] == 1 for each in records.vocabulary])
+        stray = np.array([each in strays for each in records.vocabulary])
         if stray.any():
             where, word = records.first(stray)
             raise InputError(
-                f"{where}: {quoted(word)} is not a whole number, as most symbols are. Correct it, "
+                f"{where}: {quoted(word)} is not a whole number. Correct it, bin the values, "
                 "sum it out with --missing, or keep it with --alphabet text."
             )
 
@@ -158,6 +161,8 @@ def choose_alphabet(files: Sequence[Records], choice: str, missing: Sequence[str
         seen = {spelling.upper() for spelling in counts}
         rare = [each for each in _RARE_RESIDUES if kind == "protein" and each in seen]
         letters = tuple(each for each in [*_LETTERS[kind], *rare] if each not in unknown)
+        if not letters:
+            raise InputError("--missing leaves no symbol in the alphabet. Name fewer.")
         return Alphabet(letters, kind, tuple(unknown), "")
 
     if choice.lower() == "auto":
@@ -170,6 +175,8 @@ def choose_alphabet(files: Sequence[Records], choice: str, missing: Sequence[str
     blanks = [each for each in _UNKNOWN_NUMBERS[signed:] if numeric and each not in symbols]
     if not symbols:
         symbols = sorted(set(counts) - set(blanks), key=int if numeric else str)
+    if not symbols:
+        raise InputError(f"{files[0].path}: every symbol counts as missing. Check --missing.")
     if len(symbols) > MAX_ALPHABET:
         raise InputError(
             f"{files[0].path}: {len(symbols):,} distinct symbols, over the limit of "

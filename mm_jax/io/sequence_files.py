@@ -12,13 +12,12 @@ import numpy as np
 from mm_jax.io.alphabets import Alphabet, choose_alphabet, encode_records, listed_symbols
 from mm_jax.io.errors import InputError, quoted
 from mm_jax.io.reading import Line, read_bytes, text_lines
-from mm_jax.io.records import Records, require_size
-from mm_jax.io.sequence_columns import Columns
+from mm_jax.io.records import Records, canonical, require_size
 from mm_jax.io.sequence_formats import read_fasta, read_fastq, read_npy
-from mm_jax.io.sequence_text import read_text
+from mm_jax.io.sequence_text import read_plain, read_table
 from mm_jax.sequences import MISSING
 
-FORMATS = ("auto", "fasta", "fastq", "characters", "tokens", "table")
+FORMATS = ("auto", "fasta", "fastq", "characters", "tokens", "series", "table")
 
 
 @dataclass(frozen=True)
@@ -69,30 +68,50 @@ def _detect_format(lines: list[Line], known: Collection[str]) -> str:
     if starts[:1] == ["@"] and "@" not in known:
         return "fastq"
     if ">" in known or ">" not in starts:
-        return "auto"
+        return "characters" if " " in known else "table"
     # Lines of arrows, such as "><<>", are not FASTA. Text above a FASTA header is a fault in one.
     arrows = sum(">" in text.lstrip()[1:] and " " not in text.strip() for _, text in lines[:100])
-    return "auto" if 2 * arrows > len(starts[:100]) else "fasta"
+    return "table" if 2 * arrows > len(starts[:100]) else "fasta"
 
 
 def _read_file(
-    path: Path, form: str, columns: Columns, known: Collection[str], need_labels: bool
+    path: Path,
+    form: str,
+    columns: dict[str, str],
+    has_header: bool | None,
+    known: Collection[str],
+    need_labels: bool,
 ) -> Records:
     data = read_bytes(path)
-    if data.startswith(b"\x93NUMPY"):
+    is_array = data.startswith(b"\x93NUMPY")
+    lines = [] if is_array else text_lines(path, data)
+    if is_array:
+        form = "npy"
+    elif form == "auto":
+        form = "table" if "sequence" in columns else _detect_format(lines, known)
+    if form != "table" and (has_header or set(columns.items()) - {("label", "none")}):
+        raise InputError(
+            f"{path}: read as {form}, which has no header or columns. Leave out those options, or "
+            "give a table."
+        )
+
+    if is_array:
         records = read_npy(path, data)
+    elif form in ("fasta", "fastq"):
+        records = (read_fasta if form == "fasta" else read_fastq)(path, lines, known)
+    elif form == "table":
+        records = read_table(
+            path, lines, columns, has_header=has_header, known=known, need_labels=need_labels
+        )
     else:
-        lines = text_lines(path, data)
-        if form == "auto" and columns.sequence is None:
-            form = _detect_format(lines, known)
-        if form in ("fasta", "fastq"):
-            records = (read_fasta if form == "fasta" else read_fastq)(path, lines)
-        else:
-            records = read_text(path, lines, form, columns, known=known, need_labels=need_labels)
+        records = read_plain(path, lines, form, known)
     if not records.codes.size:
         raise InputError(f"{path}: the file is empty: it holds no sequences. Check the path.")
-    if len(records.lengths) > 1 and records.lengths.max() == 1:
-        records.notes.append(f"{path}: each line is read as its own sequence, of one symbol.")
+    if len(records.lengths) > 1 and np.median(records.lengths) < 6 and not records.biological:
+        records.notes.append(
+            f"{path}: each line is its own short sequence. If the lines are the steps of one "
+            "sequence, give --format series."
+        )
     return records
 
 
@@ -129,9 +148,10 @@ def read_sequences(
     alphabet: str | Alphabet = "auto",
     missing: Sequence[str] = (),
     format: str = "auto",
-    sequence_column: str | None = None,
-    label_column: str | None = None,
-    id_column: str | None = None,
+    header: bool | None = None,
+    sequence_column: str | int | None = None,
+    label_column: str | int | None = None,
+    id_column: str | int | None = None,
     need_labels: bool = True,
 ) -> SequenceData:
     """Read FASTA, FASTQ, lines of characters or tokens, tables or .npy, gzipped or not.
@@ -142,7 +162,8 @@ def read_sequences(
         alphabet: "auto", "dna", "rna", "protein", "text", the symbols themselves ("ACGTN" or
             "up,down"), or a model's `Alphabet`.
         missing: further spellings of a missing symbol.
-        format: "auto", "fasta", "fastq", "characters", "tokens" or "table".
+        format: "auto", "fasta", "fastq", "characters", "tokens", "series" or "table".
+        header: whether a table's first row is a header; by default that is detected.
         sequence_column: a header name or a number from 1, as are `label_column` (which may also be
             "none") and `id_column`.
         need_labels: whether a label column that is unclear or has gaps is an error.
@@ -154,12 +175,16 @@ def read_sequences(
         raise InputError(f"--format {quoted(format)}: give one of {', '.join(FORMATS)}.")
     if not sources:
         raise InputError("No file was given.")
-    columns = Columns(sequence_column, label_column, id_column)
+    roles = {"sequence": sequence_column, "label": label_column, "id": id_column}
+    columns = {role: str(column) for role, column in roles.items() if column is not None}
+    missing = [canonical(spelling) for spelling in missing]
     known = alphabet.symbols if isinstance(alphabet, Alphabet) else listed_symbols(alphabet)
     labelled = [split_label(source) for source in sources]
     files = []
     for label, path in labelled:
-        files.append(_read_file(path, format, columns, known, need_labels and label is None))
+        files.append(
+            _read_file(path, format, columns, header, known, need_labels and label is None)
+        )
         require_size(path, sum(records.codes.size for records in files))
 
     if isinstance(alphabet, Alphabet):

@@ -1,5 +1,6 @@
 """The formats that say what they are: FASTA, FASTQ and .npy."""
 
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,13 @@ from mm_jax.io.records import Records, from_lines, require_size
 class _Entries:
     """Named sequences, each wrapped over any number of lines."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path, known: Collection[str]) -> None:
+        # Case means nothing in these formats, unless the alphabet has both.
+        spelled = "".join(known)
+        self.fold: Callable[[str], str] = (
+            str.upper if spelled == spelled.upper() else str.lower if spelled.islower() else str
+        )
+        self.path = path
         self.ids: list[str] = []
         self.lengths: list[int] = []
         self.pieces: list[Line] = []
@@ -25,19 +32,24 @@ class _Entries:
         self.lengths.append(0)
 
     def extend(self, line: Line) -> None:
-        letters = "".join(line.text.split()).upper()
+        letters = self.fold("".join(line.text.split()))
+        if letters.isdecimal() and len(letters) < len(line.text.strip()):
+            raise InputError(
+                f"{place(self.path, line.number)}: separated numbers, where each symbol must be "
+                "one character. Put each sequence on one line, with no header."
+            )
         self.lengths[-1] += len(letters)
         self.pieces.append(Line(line.number, letters))
 
-    def records(self, path: Path) -> Records:
+    def records(self) -> Records:
         numbers = [piece.number for piece in self.pieces]
-        records = from_lines(path, [piece.text for piece in self.pieces], numbers)
+        records = from_lines(self.path, [piece.text for piece in self.pieces], numbers)
         lengths = np.array(self.lengths, np.int64)
         return replace(records, lengths=lengths, ids=self.ids, biological=True)
 
 
-def read_fasta(path: Path, lines: list[Line]) -> Records:
-    entries = _Entries()
+def read_fasta(path: Path, lines: list[Line], known: Collection[str]) -> Records:
+    entries = _Entries(path, known)
     for line in lines:
         start = line.text.lstrip()[:1]
         if start == ">":
@@ -51,12 +63,12 @@ def read_fasta(path: Path, lines: list[Line]) -> Records:
                 f"{place(path, line.number)}: {quoted(line.text)} comes before the first FASTA "
                 "header. Put a '>name' line above it, or a '#' before it."
             )
-    return entries.records(path)
+    return entries.records()
 
 
-def read_fastq(path: Path, lines: list[Line]) -> Records:
+def read_fastq(path: Path, lines: list[Line], known: Collection[str]) -> Records:
     """Qualities are checked for length and dropped. They may start with '@', '+' or '#'."""
-    entries = _Entries()
+    entries = _Entries(path, known)
     remaining = (Line(number, text.strip()) for number, text in lines if text.strip())
     for header in remaining:
         if header.text.startswith("#"):
@@ -77,7 +89,7 @@ def read_fastq(path: Path, lines: list[Line]) -> Records:
                 f"{where}: this FASTQ record has {entries.lengths[-1]} bases but {qualities} "
                 "qualities. Mend or remove it."
             )
-    return entries.records(path)
+    return entries.records()
 
 
 def read_npy(path: Path, data: bytes) -> Records:

@@ -10,7 +10,8 @@ from mm_jax.io.delimited import Row, find_delimiter, split_rows
 from mm_jax.io.errors import InputError, place, quoted
 from mm_jax.io.reading import Line
 from mm_jax.io.records import Records, canonical, from_lines
-from mm_jax.io.sequence_columns import Columns, Layout, find_layout, is_nucleotides, split_header
+from mm_jax.io.sequence_columns import Layout, find_layout
+from mm_jax.io.sequence_headers import is_nucleotides, role_of, split_header
 
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 # A spreadsheet's error values start with '#' too, and dropping their rows would lose data.
@@ -105,35 +106,73 @@ def _sequences(
     return _from_cells(path, _cells(path, rows, layout.sequence, "sequence"), known)
 
 
-def read_text(
+def _commented_header(lines: list[Line], first: Line) -> list[Line]:
+    """The header as `numpy.savetxt` writes it: in a comment just above the data."""
+    above = [
+        Line(n, text.lstrip("# ")) for n, text in lines[: first.number - 1][-1:] if "#" in text
+    ]
+    for line in above:
+        for mark in ",;\t":
+            cells = [cell.strip() for cell in line.text.split(mark)]
+            plain = all(" " not in cell for cell in cells) and any(map(role_of, cells))
+            if plain and len(cells) == len(first.text.split(mark)) > 1:
+                return [line]
+    return []
+
+
+def read_plain(path: Path, lines: list[Line], form: str, known: Collection[str]) -> Records:
+    """Take the lines as they stand: as "characters", as "tokens", or all as one "series"."""
+    lines = _content(lines, known)
+    numbers = [line.number for line in lines]
+    if form == "characters":
+        return from_lines(path, [line.text for line in lines], numbers)
+    records = from_lines(path, [_tokens(line.text.strip()) for line in lines], numbers)
+    return (
+        replace(records, lengths=records.lengths.sum(keepdims=True))
+        if form == "series"
+        else records
+    )
+
+
+def read_table(
     path: Path,
     lines: list[Line],
-    form: str,
-    columns: Columns,
+    columns: dict[str, str],
     *,
-    known: Collection[str] = (),
-    need_labels: bool = True,
+    has_header: bool | None,
+    known: Collection[str],
+    need_labels: bool,
 ) -> Records:
-    """Read lines of characters or tokens, or a table.
+    """Read a table, of which a list of sequences is the simplest.
 
     Args:
-        form: "characters" or "tokens" take each line as it stands; anything else looks for a table.
+        columns: the user's name or number for each role that they gave.
+        has_header: None to detect it.
         known: the symbols of the alphabet, if that is already settled.
         need_labels: whether an unclear or empty label is an error.
     """
-    lines = _content(lines, known)
-    numbers = [line.number for line in lines]
-    if form == "characters" or " " in known:
-        return from_lines(path, [line.text for line in lines], numbers)
-    if form == "tokens" or not lines or all(line.text.startswith("[") for line in lines):
-        return from_lines(path, [_tokens(line.text.strip()) for line in lines], numbers)
-
-    lines = lines if "#" in known else _without_end_comments(path, lines)
-    header, rows = split_header(split_rows(path, lines, find_delimiter(lines)), columns)
+    content = _content(lines, known)
+    if content and re.match(r'\s*(\{\s*"|\[\s*[\[{]|\[\s*$)', content[0].text):
+        where = place(path, content[0].number)
+        raise InputError(f"{where}: this looks like JSON. Put one sequence on each line instead.")
+    if not content or (not columns and all(line.text.startswith("[") for line in content)):
+        return read_plain(path, lines, "tokens", known)
+    if "#" not in known:
+        content = _without_end_comments(path, content)
+    if has_header is None:
+        content = _commented_header(lines, content[0]) + content
+    delimiter = find_delimiter(content)
+    header, rows = None, split_rows(path, content, delimiter)
+    if has_header is None:
+        given = {name.casefold() for name in columns.values() if not name.isdecimal()}
+        header, rows = split_header(rows, given, spaced=delimiter == " ")
+    elif has_header and rows:
+        header, *rows = rows
     if not rows:
         return from_lines(path, [], [])
+
     cells = {canonical(cell) for row in rows[:100] for cell in row.cells[:100]}
-    if header is None and columns == Columns() and cells <= set(known):
+    if header is None and not columns and cells <= set(known):
         layout = Layout(None, None, None)
     else:
         layout = find_layout(path, header, rows, columns, need_labels=need_labels)
@@ -142,9 +181,13 @@ def read_text(
         records.notes.append(f"{place(path, header.number)}: taken as the header.")
     if layout.id is not None:
         records = replace(records, ids=_optional(rows, layout.id))
-    if layout.label is not None and columns.label != "none":
+    if columns.get("label") == "none":
+        layout = layout._replace(label=None)
+    if layout.label is not None:
         if need_labels:
             _cells(path, rows, layout.label, "label")
-            records.notes.append(f"{path}: labels are in column {layout.label + 1}.")
-        records = replace(records, labels=_optional(rows, layout.label))
+        records = replace(records, labels=[*map(canonical, _optional(rows, layout.label))])
+    if len(rows[0].cells) > 1 and any(index is not None for index in layout):
+        roles = [f"{role} {i + 1}" for role, i in layout._asdict().items() if i is not None]
+        records.notes.append(f"{path}: the columns are {', '.join(roles)}.")
     return records

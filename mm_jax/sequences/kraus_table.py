@@ -14,8 +14,7 @@ from jax import lax
 from jaxtyping import Array, Inexact
 
 from mm_jax.geometry.linalg import matmul
-from mm_jax.sequences.matrix_table import FEW_MAPS, multiplier, take
-
+from mm_jax.sequences.matrix_table import FEW_MAPS, add_by_index, multiplier, take
 
 # A CPU is fastest when the products for a group of rows, of about this size, stay in its cache.
 _GROUP_NUMBERS = 2**17
@@ -107,12 +106,11 @@ class KrausTable(NamedTuple):
             shared = matmul(adjoint, wide) - _times_i(matmul(adjoint.mT, wide), size)
             shared = shared.reshape(rows, -1, size)
             earlier = matmul(wide.reshape(rows, -1, size).mT, shared)
-            each = matmul(shared, state.mT) + _times_i(matmul(shared, state), size)
-            each = each.reshape(rows, -1)
-            if count > FEW_MAPS:
-                total = jax.ops.segment_sum(each, indices, count)
-            else:
-                total = matmul(jax.nn.one_hot(indices, count, dtype=each.dtype, axis=0), each)
+            straight, turned = (
+                add_by_index(matmul(shared, factor).reshape(rows, -1), indices, count)
+                for factor in (state.mT, state)
+            )
+            total = straight + _times_i(turned, size)
             return earlier.reshape(adjoints.shape), total.reshape(self.parts.shape)
 
         def step(total: Array, group: Any) -> tuple[Array, Array]:

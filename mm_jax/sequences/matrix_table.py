@@ -21,6 +21,15 @@ def take(table: Array, indices: Array) -> Array:
     return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def add_by_index(values: Array, indices: Array, count: int) -> Array:
+    """`jax.ops.segment_sum`, as the faster matrix product if there are few segments."""
+    if count > FEW_MAPS:
+        return jax.ops.segment_sum(values, indices, count)
+    return einsum(
+        "sb,b...->s...", jax.nn.one_hot(indices, count, dtype=values.dtype, axis=0), values
+    )
+
+
 def multiplier(matrices: Float[Array, "channel symbol d e"]) -> Callable[[Array, Array], Array]:
     """A function of indices and vectors that multiplies each vector by its own matrix.
 
@@ -74,9 +83,7 @@ def _grouped_outer_products(left: Array, right: Array, indices: Array, count: in
     members = take(order, jnp.minimum(slots, rows - 1))
     masked = jnp.where((slots < stops[owner, None])[..., None], take(left, members), 0)
     products = einsum("kbi,kbj->kij", masked, take(right, members))
-    if count > FEW_MAPS:
-        return jax.ops.segment_sum(products, owner, count)
-    return einsum("ks,kij->sij", jax.nn.one_hot(owner, count, dtype=left.dtype), products)
+    return add_by_index(products, owner, count)
 
 
 class MatrixTable(NamedTuple):

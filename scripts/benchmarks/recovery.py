@@ -26,7 +26,8 @@ def measure(learner: str, generator: str, states: int, rank: int) -> None:
         gaps.append(np.mean(data.test_accuracy(data.true_model) - data.test_accuracy(result.model)))
     print(
         f"{generator:14} {learner:6} within 0.003: {np.sum(np.array(gaps) <= 0.003)} of 10   "
-        f"mean gap {np.mean(gaps):.4f}   largest {max(gaps):.4f}   median {np.median(seconds):.2f} s",
+        f"mean gap {np.mean(gaps):.4f}   largest {max(gaps):.4f}   "
+        f"median {np.median(seconds):.2f} s",
         flush=True,
     )
 

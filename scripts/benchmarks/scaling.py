@@ -57,7 +57,5 @@ if __name__ == "__main__":
         paths = [write_data(folder, symbols) for symbols in (10**6, 10**7)]
         for measure in whole_commands, work_alone:
             small, large = map(measure, paths)
-            for name in small:
-                print(
-                    f"{name:28} {small[name]:7.3f} {large[name]:7.3f}   ratio {large[name] / small[name]:.1f}"
-                )
+            for name, value in small.items():
+                print(f"{name:28} {value:7.3f} {large[name]:7.3f}   x {large[name] / value:.1f}")

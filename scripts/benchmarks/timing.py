@@ -15,10 +15,8 @@ import jax
 
 
 def print_machine() -> None:
-    device = jax.devices()[0].device_kind
-    print(
-        f"Python {platform.python_version()}, jax {jax.__version__}, {device}, {os.cpu_count()} cores"
-    )
+    device, python = jax.devices()[0].device_kind, platform.python_version()
+    print(f"Python {python}, jax {jax.__version__}, {device}, {os.cpu_count()} cores")
 
 
 def compiled(function: Callable[..., Any], *arguments: Any) -> tuple[Callable[[], Any], float]:

@@ -165,6 +165,58 @@ def test_labels_that_differ_only_in_case_get_a_warning(read):
     assert "'exon' and 'Exon.' count as different" in notes[-1]
 
 
+TOSSES = [f"{n * 2654435761 % 4096:012b}".replace("0", "H").replace("1", "T") for n in range(30)]
+COINS = ["fair", "biased"] * 15
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("tosses\n" + lines("{}", TOSSES), None),
+        (",0\n" + lines("{},{}", range(30), TOSSES), None),
+        ('"","x"\n' + lines('"{}","{}"', range(1, 31), TOSSES), None),
+        ("user,events\n" + lines("{},{}", range(30), map(" ".join, TOSSES)), None),
+        (",".join(map(str, range(2001, 2013))) + "\n" + lines("{}", map(",".join, TOSSES)), None),
+        (lines("{},{}", range(1, 31), map(",".join, TOSSES)), None),
+        ("THROW,Won\n" + lines("{},{}", TOSSES, ["0", "1.0", "1"] * 10), ["0", "1", "1"] * 10),
+        (lines("{},{}", COINS, TOSSES), COINS),
+        ("sequence,label,on_target\n" + lines("{},{},1", TOSSES, COINS), COINS),
+        ("# a,b,c,d,e,f,g,h,i,j,k,l,label\n" + lines("{},T", map(",".join, TOSSES)), ["T"] * 30),
+    ],
+    ids=lambda value: ascii(value)[:16],
+)
+def test_tables_as_other_programs_write_them(read, text, labels):
+    data = read(text)
+    assert (spelled(data), data.labels) == ([list(row) for row in TOSSES], labels)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "my name is bob\nthe cat sat\na dog ran home\n",
+        "index about cart\nhome cart\nhome about home\n",
+        "login view logout\nlogin edit logout\nlogin save logout\n" * 9,
+    ],
+)
+def test_words_are_not_mistaken_for_a_header_or_for_letters(read, text):
+    assert spelled(read(text)) == [line.split() for line in text.splitlines()]
+
+
+def test_a_label_is_not_mistaken_for_a_header(read):
+    assert read("rna,ACGTACGT\ndna,ACGTACGA\ndna,ACGTTCGA\n").labels == ["rna", "dna", "dna"]
+
+
+def test_options_settle_what_detection_cannot(read):
+    assert spelled(read("ab\nba\nbb\n", header=True)) == [[*"ba"], [*"bb"]]
+    assert len(read("seq\nqes\n", header=False).sequences) == 2
+    assert spelled(read("rain\nsun\n10\n", format="series")) == [["rain", "sun", "10"]]
+    assert read("1,0,1\n0,1,1\n", label_column=1).labels == ["1", "0"]
+    assert spelled(read("1.0,-999.0\n", missing=["-999.0"])) == [["1", "N"]]
+    assert spelled(read(">a\nhHt\n", alphabet="ht")) == [[*"hht"]]
+    with pytest.raises(InputError, match="no header or columns"):
+        read(npy(np.eye(2, dtype=int)), label_column=1)
+
+
 def test_columns_by_name_or_number(read):
     text = "a,b,c,d\n" + lines("{},{},{},{}", DNA, DNA[::-1], LABELS, "ppqq")
     with pytest.raises(InputError, match="--sequence-column"):
@@ -203,6 +255,11 @@ def test_several_files_are_one_class_each(tmp_path):
         ('x,ACGT\ny,"ACGT\nx,GGTT\n', "line 2: a quote"),
         ("7,0,1,1\n8,1,0,0\n" * 4, "--label-column 1"),
         ("Weekly report\n" + "0,1,2,1,0\n" * 4, "line 1: 'Weekly report' is not a whole number"),
+        ("0.38,0.04\n0.38,0.04\n", "line 1: '0.38' is not a whole number"),
+        ("user_id,event\n" + "u0,purchase\nu0,click\n" * 4, "IDs repeat"),
+        ("[[0, 1], [1, 0]]", "JSON"),
+        (">a\n1 2 10\n", "line 2: separated numbers"),
+        ("NA,NA\nNA,NA\n", "every symbol counts as missing"),
         (b"AC\nG\0T", "line 2: binary"),
         (b"PK\x03\x04", "workbook"),
         (gzip.compress(b"ACGT" * 99)[:-9], "gzip"),
