@@ -209,7 +209,7 @@ def _plot(
                     times, values.min(0), values.max(0), color=line.get_color(), alpha=0.15
                 )
             axes.set(title=f"{states} states, rank {rank}", xlabel="seconds")
-            axes.set(ylabel="test DA: median and range over starts")
+            axes.set(ylabel="test DA (median and range)")
             logarithmic(axes, "x")
             axes.legend()
     if speedups:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mm_jax.experiments import configuration, hqmm_learners, hqmm_splice, hqmm_synthetic
 from mm_jax.experiments.configuration import Config
 from mm_jax.io.run_folders import RunFolder
-from mm_jax.reports.terminal import Advance, unwatched
+from mm_jax.reports.terminal import Advance
 
 
 class Experiment(NamedTuple):
@@ -46,7 +46,7 @@ def _new_folder(name: str) -> Path:
 
 
 def execute(
-    name: str, config: Config, out: Path | None = None, advance: Advance = unwatched
+    name: str, config: Config, out: Path | None, advance: Advance
 ) -> tuple[Path, dict[str, Any]]:
     """Run an experiment, and return its folder and its summary."""
     experiment, start = EXPERIMENTS[name], time.perf_counter()
