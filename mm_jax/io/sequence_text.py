@@ -108,15 +108,14 @@ def _sequences(
 
 def _commented_header(lines: list[Line], first: Line) -> list[Line]:
     """The header as `numpy.savetxt` writes it: in a comment just above the data."""
-    above = [
-        Line(n, text.lstrip("# ")) for n, text in lines[: first.number - 1][-1:] if "#" in text
-    ]
-    for line in above:
-        for mark in ",;\t":
-            cells = [cell.strip() for cell in line.text.split(mark)]
-            plain = all(" " not in cell for cell in cells) and any(map(role_of, cells))
-            if plain and len(cells) == len(first.text.split(mark)) > 1:
-                return [line]
+    if first.number == 1 or "#" not in (above := lines[first.number - 2]).text:
+        return []
+    text = above.text.lstrip("# ")
+    for mark in ",;\t":
+        cells = [cell.strip() for cell in text.split(mark)]
+        plain = all(" " not in cell for cell in cells) and any(map(role_of, cells))
+        if plain and len(cells) == len(first.text.split(mark)) > 1:
+            return [Line(above.number, text)]
     return []
 
 

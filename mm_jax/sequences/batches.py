@@ -113,7 +113,9 @@ def pack(sequences: Sequence[Any]) -> Batch:
 def pad_rows(batch: Batch, rows: int) -> Batch:
     """Append empty rows, up to `rows` in all."""
     more = ((0, rows - len(batch.symbols)), (0, 0))
-    return Batch(jnp.pad(batch.symbols, more), jnp.pad(batch.positions, more, constant_values=-1))
+    return Batch(
+        jnp.pad(batch.symbols, more), jnp.pad(batch.positions, more, constant_values=PADDING)
+    )
 
 
 def split_rows(batch: Batch, size: int) -> Batch:

@@ -34,11 +34,15 @@ class _Memory(NamedTuple):
     fraction: Array  # of the next step; it shrinks while steps are rejected
 
 
+def _root(matrices: Array) -> Array:
+    """The Cholesky factor, with a ridge of a few roundings so that a singular matrix has one."""
+    ridge = 16 * jnp.finfo(matrices.dtype).eps * identity_like(matrices)
+    return jnp.linalg.cholesky(matrices + ridge)
+
+
 def _ridge_log_determinant(kraus: Array) -> Array:
     """sum_y ln det(E_y) / n: the log-probability of each symbol, averaged over states."""
-    effect = effects(kraus)
-    ridge = 16 * jnp.finfo(kraus.dtype).eps * identity_like(effect)
-    diagonal = jnp.diagonal(jnp.linalg.cholesky(effect + ridge), axis1=-2, axis2=-1).real
+    diagonal = jnp.diagonal(_root(effects(kraus)), axis1=-2, axis2=-1).real
     return 2 * jnp.log(diagonal).mean(axis=-1).sum()
 
 
@@ -127,8 +131,7 @@ class PolarAscent:
         require_kind(self, model, QuantumModel)
         dtype = jnp.result_type(model.kraus, model.initial_state)
         model = jax.tree.map(lambda array: array.astype(dtype), model)
-        ridge = 16 * jnp.finfo(dtype).eps * identity_like(model.initial_state)
-        root = jnp.linalg.cholesky(model.initial_state + ridge).reshape(-1, 1)
+        root = _root(model.initial_state).reshape(-1, 1)
         point = stack_kraus(model.kraus), root / safe_norm(root).astype(dtype)
         # With no gradient yet, the first epoch's candidate is the start itself. Evaluating it here
         # would compile the likelihood's gradient twice.

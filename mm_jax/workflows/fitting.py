@@ -197,14 +197,9 @@ def _window(options: FitOptions) -> int:
 def _job(data: SequenceData, label: str, options: FitOptions) -> _Job:
     members = [i for i in range(len(data.ids)) if data.labels is None or data.labels[i] == label]
     window = _window(options)
-    pieces = [
-        piece
-        for index in members
-        for start in range(0, len(data.sequences[index]), window)
-        if (
-            (piece := data.sequences[index][start : start + window])[options.burn_in :] != MISSING
-        ).any()
-    ]
+    rows = (data.sequences[index] for index in members)
+    cut = (row[start : start + window] for row in rows for start in range(0, len(row), window))
+    pieces = [piece for piece in cut if (piece[options.burn_in :] != MISSING).any()]
     if not pieces:
         whose = "the data have" if data.labels is None else f"class {label!r} has"
         raise InputError(
