@@ -10,6 +10,7 @@ from mm_jax.geometry import value_and_grad
 from mm_jax.sequences import HQMM, log_likelihood, random_hqmm
 from timing import compiled, in_turn, print_machine
 
+DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
 # (states, symbols, rank, batch, length)
 SHAPES = [
     (2, 6, 1, 30, 300),
@@ -32,7 +33,8 @@ def rival(kraus: torch.Tensor, symbols: torch.Tensor) -> tuple[torch.Tensor, tor
         probabilities = states.diagonal(dim1=1, dim2=2).sum(dim=1).real
         states = states / probabilities[:, None, None]
         total = total + probabilities.log()
-    return total.sum().detach(), torch.autograd.grad(total.sum(), kraus)[0]
+    # Fetching the results waits for the device.
+    return total.sum().detach().cpu(), torch.autograd.grad(total.sum(), kraus)[0].cpu()
 
 
 def error(found: jax.Array | np.ndarray, exact: np.ndarray) -> float:
@@ -70,6 +72,7 @@ def compare(states: int, symbols: int, rank: int, batch: int, length: int) -> fl
 
 if __name__ == "__main__":
     print_machine()
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    torch.set_default_device(DEVICE)
+    print(f"torch {torch.__version__}, {DEVICE}, {torch.get_num_threads()} threads")
     ratios = [compare(*shape) for shape in SHAPES]
     print(f"Geometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}")
