@@ -1,8 +1,49 @@
-"""Manifolds, and optax optimizers that stay on them."""
+"""Manifolds, their means, and optimizers that stay on them."""
 
+from mm_jax.geometry.conjugate_gradient import Minimum, conjugate_gradient
+from mm_jax.geometry.euclidean import Euclidean
 from mm_jax.geometry.gradients import value_and_grad
 from mm_jax.geometry.manifold import Manifold
+from mm_jax.geometry.means import Mean, cayley_mean, chordal_mean, frechet_mean
 from mm_jax.geometry.optimizers import riemannian_adam, riemannian_sgd, rosm
+from mm_jax.geometry.product import Product
+from mm_jax.geometry.quaternions import UnitQuaternions
+from mm_jax.geometry.rotations import (
+    matrix_to_quaternion,
+    matrix_to_rotation_vector,
+    quaternion_to_matrix,
+    rotation_vector_to_matrix,
+)
+from mm_jax.geometry.simplex import Simplex
+from mm_jax.geometry.so3 import SO3
+from mm_jax.geometry.spd import SPD
+from mm_jax.geometry.sphere import Sphere
+from mm_jax.geometry.stacks import pairwise
 from mm_jax.geometry.stiefel import Stiefel
 
-__all__ = ["Manifold", "Stiefel", "riemannian_adam", "riemannian_sgd", "rosm", "value_and_grad"]
+__all__ = [
+    "SO3",
+    "SPD",
+    "Euclidean",
+    "Manifold",
+    "Mean",
+    "Minimum",
+    "Product",
+    "Simplex",
+    "Sphere",
+    "Stiefel",
+    "UnitQuaternions",
+    "cayley_mean",
+    "chordal_mean",
+    "conjugate_gradient",
+    "frechet_mean",
+    "matrix_to_quaternion",
+    "matrix_to_rotation_vector",
+    "pairwise",
+    "quaternion_to_matrix",
+    "riemannian_adam",
+    "riemannian_sgd",
+    "rosm",
+    "rotation_vector_to_matrix",
+    "value_and_grad",
+]

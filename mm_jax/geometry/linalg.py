@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Inexact
 
+from mm_jax.geometry.lapack import svd
+
 # Accelerators round the inputs of a product to 10 bits or fewer unless asked not to.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
@@ -33,7 +35,7 @@ def polar_factor(matrix: Inexact[Array, "*batch m n"]) -> Inexact[Array, "*batch
         norm = jnp.linalg.norm(matrix, axis=-2, keepdims=True).astype(matrix.dtype)
         first = jnp.zeros_like(matrix).at[..., 0, :].set(1)
         return jnp.where(norm == 0, first, matrix / norm)
-    left, _, right = jnp.linalg.svd(matrix, full_matrices=False)
+    left, _, right = svd(matrix)
     return matmul(left, right)
 
 
@@ -41,7 +43,7 @@ def polar_factor(matrix: Inexact[Array, "*batch m n"]) -> Inexact[Array, "*batch
 def _polar_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # The SVD's own rule divides by differences of singular values, which all vanish on the
     # Stiefel manifold. The product U V^H needs only their sums.
-    left, values, right = jnp.linalg.svd(primals[0], full_matrices=False)
+    left, values, right = svd(primals[0])
     values = values.astype(left.dtype)
     rotated = matmul(tangents[0], adjoint(right))
     inside = matmul(adjoint(left), rotated)

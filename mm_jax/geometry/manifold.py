@@ -4,6 +4,8 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from jaxtyping import Array, PRNGKeyArray
 
+from mm_jax.geometry.smooth import root
+
 # An array, or a pytree of arrays for a manifold that is built from several.
 Point: TypeAlias = Any
 Tangent: TypeAlias = Any
@@ -16,7 +18,8 @@ class Manifold(Protocol):
     A manifold is a frozen dataclass registered as a static pytree, so it is hashable and passes
     through `jax.jit`. Points and tangent vectors are held in ambient coordinates, and leading axes
     stack them. Beyond this protocol a manifold has `exp`, `log` and `distance` only where it has a
-    closed form for them.
+    closed form for them. The library's manifolds also have `chordal_distance`, the length of the
+    straight line between two points.
 
     Example:
         >>> from mm_jax.geometry import Manifold, Stiefel
@@ -44,3 +47,15 @@ class Manifold(Protocol):
 
     def transport(self, x: Point, y: Point, v: Tangent) -> Tangent:
         """Carry `v` from the tangent space at `x` to that at `y`, keeping inner products."""
+
+
+def norm(manifold: Manifold, x: Point, v: Tangent) -> Array:
+    """The length of a tangent, with a gradient of zero at zero."""
+    return root(manifold.inner(x, v, v))
+
+
+def require_operations(manifold: Any, *names: str) -> None:
+    """Refuse something that is not a manifold with these operations."""
+    for name in names:
+        if not hasattr(manifold, name):
+            raise TypeError(f"This needs a manifold with `{name}`, which {manifold!r} lacks.")

@@ -14,7 +14,9 @@ import optax
 from jaxtyping import Array, ArrayLike
 
 from mm_jax.geometry.linalg import adjoint, matmul
-from mm_jax.geometry.manifold import Manifold, Point, Tangent
+from mm_jax.geometry.manifold import Point, Tangent
+from mm_jax.geometry.mixed import Mixed
+from mm_jax.geometry.stacks import scale
 from mm_jax.geometry.stiefel import Stiefel
 
 LearningRate = ArrayLike | Callable[[Array], ArrayLike]
@@ -32,7 +34,7 @@ class AdamState(NamedTuple):
 
     steps: Array
     first_moment: Tangent
-    second_moment: Array
+    second_moment: Any
 
 
 def _start(params: Point) -> MomentumState:
@@ -43,18 +45,8 @@ def _rate(learning_rate: LearningRate, steps: Array) -> Array:
     return jnp.asarray(learning_rate(steps) if callable(learning_rate) else learning_rate)
 
 
-def _scale(factor: ArrayLike, vector: Tangent) -> Tangent:
-    """Multiply by a scalar, or by one scalar for each stacked point, keeping the dtype."""
-
-    def scale(leaf: Array) -> Array:
-        trailing = range(jnp.ndim(factor), leaf.ndim)
-        return jnp.expand_dims(jnp.asarray(factor), tuple(trailing)).astype(leaf.dtype) * leaf
-
-    return jax.tree.map(scale, vector)
-
-
 def _blend(old_weight: ArrayLike, old: Tangent, new_weight: ArrayLike, new: Tangent) -> Tangent:
-    return optax.tree.add(_scale(old_weight, old), _scale(new_weight, new))
+    return optax.tree.add(scale(old_weight, old), scale(new_weight, new))
 
 
 def _required(params: Point | None) -> Point:
@@ -64,14 +56,15 @@ def _required(params: Point | None) -> Point:
 
 
 def riemannian_sgd(
-    manifold: Manifold, learning_rate: LearningRate, *, momentum: ArrayLike = 0.0
+    manifold: Any, learning_rate: LearningRate, *, momentum: ArrayLike = 0.0
 ) -> optax.GradientTransformation:
     """Gradient descent on a manifold: m <- momentum * m + grad f(x); x <- retract(x, -rate * m).
 
     The momentum is transported to each new point. Put this last in an optax chain.
 
     Args:
-        manifold: where the parameters live. They are one point, or a stack of points.
+        manifold: where the parameters live, as one point or a stack of points. For a pytree of
+            parameters, a pytree of manifolds, with None for any part that is unconstrained.
         learning_rate: a number, which may be traced, or an optax schedule.
         momentum: may be traced.
 
@@ -87,21 +80,22 @@ def riemannian_sgd(
         >>> print(optax.apply_updates(x, updates).ravel().round(3))
         [0.8 0.6]
     """
+    space = Mixed(manifold)
 
     def update(
         updates: Tangent, state: MomentumState, params: Point | None = None
     ) -> tuple[Tangent, MomentumState]:
         x = _required(params)
-        velocity = _blend(momentum, state.momentum, 1.0, manifold.gradient(x, updates))
-        y = manifold.retract(x, _scale(-_rate(learning_rate, state.steps), velocity))
-        carried = manifold.tangent(y, manifold.transport(x, y, velocity))
+        velocity = _blend(momentum, state.momentum, 1.0, space.gradient(x, updates))
+        y = space.retract(x, scale(-_rate(learning_rate, state.steps), velocity))
+        carried = space.transport(x, y, velocity)
         return optax.tree.sub(y, x), MomentumState(optax.safe_increment(state.steps), carried)
 
     return optax.GradientTransformation(_start, update)
 
 
 def riemannian_adam(
-    manifold: Manifold,
+    manifold: Any,
     learning_rate: LearningRate,
     *,
     b1: ArrayLike = 0.9,
@@ -115,7 +109,7 @@ def riemannian_adam(
     `optax.adam`, since a manifold has no preferred coordinates. Put this last in an optax chain.
 
     Args:
-        manifold: where the parameters live. They are one point, or a stack of points.
+        manifold: as for `riemannian_sgd`. Unconstrained parameters get ordinary Adam.
         learning_rate: a number, which may be traced, or an optax schedule.
         b1: the decay of the first moment.
         b2: the decay of the second moment.
@@ -133,31 +127,34 @@ def riemannian_adam(
         >>> print(optax.apply_updates(x, updates).ravel().round(3))
         [0.8 0.6]
     """
+    space = Mixed(manifold)
 
     def init(params: Point) -> AdamState:
         steps, zeros = _start(params)
-        return AdamState(steps, zeros, manifold.inner(params, zeros, zeros))
+        return AdamState(steps, zeros, space.squared_norms(params, zeros))
 
     def update(
         updates: Tangent, state: AdamState, params: Point | None = None
     ) -> tuple[Tangent, AdamState]:
         x = _required(params)
-        gradient = manifold.gradient(x, updates)
+        gradient = space.gradient(x, updates)
         steps = optax.safe_increment(state.steps)
         first = _blend(b1, state.first_moment, 1 - b1, gradient)
-        second = _blend(b2, state.second_moment, 1 - b2, manifold.inner(x, gradient, gradient))
-        norm = jnp.sqrt(second / (1 - b2**steps) + eps**2)
+        second = _blend(b2, state.second_moment, 1 - b2, space.squared_norms(x, gradient))
         rate = _rate(learning_rate, state.steps) / (1 - b1**steps)
-        y = manifold.retract(x, _scale(-rate / norm, first))
-        carried = manifold.tangent(y, manifold.transport(x, y, first))
-        return optax.tree.sub(y, x), AdamState(steps, carried, second)
+
+        def step(squares: Array, direction: Tangent) -> Tangent:
+            return scale(-rate / jnp.sqrt(squares / (1 - b2**steps) + eps**2), direction)
+
+        y = space.retract(x, jax.tree.map(step, second, first))
+        return optax.tree.sub(y, x), AdamState(steps, space.transport(x, y, first), second)
 
     return optax.GradientTransformation(init, update)
 
 
 def _spectrally_normalized(matrix: Array) -> Array:
     squared = jnp.linalg.eigvalsh(matmul(adjoint(matrix), matrix))[..., -1]
-    return _scale(jax.lax.rsqrt(jnp.where(squared > 0, squared, 1)), matrix)
+    return scale(jax.lax.rsqrt(jnp.where(squared > 0, squared, 1)), matrix)
 
 
 def rosm(
@@ -193,7 +190,7 @@ def rosm(
         blended = _blend(momentum, state.momentum, 1 - momentum, _spectrally_normalized(updates))
         direction = _spectrally_normalized(blended)
         tangent = direction - matmul(x, matmul(adjoint(direction), x))
-        y = manifold.retract(x, _scale(-_rate(learning_rate, state.steps), tangent))
+        y = manifold.retract(x, scale(-_rate(learning_rate, state.steps), tangent))
         return y - x, MomentumState(optax.safe_increment(state.steps), direction)
 
     return optax.GradientTransformation(_start, update)

@@ -16,6 +16,7 @@ from mm_jax.geometry.linalg import (
     polar_factor,
     qr_factor,
 )
+from mm_jax.geometry.smooth import root
 
 Matrix: TypeAlias = Inexact[Array, "*#batch rows columns"]
 MatrixLike: TypeAlias = Inexact[ArrayLike, "*#batch rows columns"]
@@ -129,6 +130,11 @@ class Stiefel:
         """Re tr(U^H V)."""
         _, u, v = self._matrices(x, u, v)
         return jnp.sum((u.conj() * v).real, axis=(-2, -1))
+
+    def chordal_distance(self, x: MatrixLike, y: MatrixLike) -> Float[Array, "*#batch"]:
+        """The Frobenius norm of X - Y."""
+        x, y = self._matrices(x, y)
+        return root(self.inner(x, x - y, x - y))
 
     def retract(self, x: MatrixLike, v: MatrixLike) -> Matrix:
         """Move from `x` along the tangent `v` by the chosen retraction."""

@@ -1,0 +1,42 @@
+"""What the operations of every manifold do to their arguments first."""
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from numbers import Integral
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+
+def require_size(name: str, size: object, least: int) -> None:
+    if not isinstance(size, Integral) or int(size) < least:
+        raise ValueError(f"{name} needs a whole size of {least} or more, got {size!r}.")
+
+
+def real_arrays(shape: tuple[int, ...], *values: Any) -> list[Array]:
+    """Arrays that end in this shape, with one dtype and one number of axes.
+
+    They are not broadcast, so work on one of them is done once however many it is paired with.
+    """
+    arrays = [jnp.asarray(value) for value in values]
+    chex.assert_shape(arrays, (..., *shape))
+    dtype, rank = jnp.result_type(float, *arrays), max(array.ndim for array in arrays)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise TypeError(f"Expected real numbers, got {dtype}.")
+    return [jax.lax.broadcast_to_rank(array.astype(dtype), rank) for array in arrays]
+
+
+def operation(method: Callable[..., Array]) -> Callable[..., Array]:
+    """Compile a manifold's method, and hand it `real_arrays` of the manifold's `shape`."""
+    compiled, parameters = jax.jit(method), signature(method)
+
+    @wraps(method)
+    def checked(*positional: Any, **named: Any) -> Array:
+        manifold, *values = parameters.bind(*positional, **named).args
+        return compiled(manifold, *real_arrays(manifold.shape, *values))
+
+    return checked

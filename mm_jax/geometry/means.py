@@ -1,0 +1,230 @@
+"""Weighted means of points on a manifold."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike
+
+from mm_jax.geometry.manifold import Manifold, Point, Tangent, norm, require_operations
+from mm_jax.geometry.product import Product
+from mm_jax.geometry.quaternions import UnitQuaternions
+from mm_jax.geometry.rotations import matrix_to_quaternion, quaternion_to_matrix
+from mm_jax.geometry.smooth import cosine, reciprocal, root, sinc
+from mm_jax.geometry.so3 import SO3
+from mm_jax.geometry.stacks import as_point, as_stack, as_weights, scale, weighted_sum
+
+# Up to this many coordinates, a mean is differentiated by a dense solve, and beyond by GMRES.
+_DENSE = 100
+
+
+class Mean(NamedTuple):
+    """A mean, and how its iteration ended.
+
+    Example:
+        >>> from mm_jax.geometry import Euclidean, frechet_mean
+        >>> mean = frechet_mean(Euclidean(1), [[0], [4]])
+        >>> mean.point.tolist(), bool(mean.converged), float(mean.residual)
+        ([2.0], True, 0.0)
+    """
+
+    point: Point
+    converged: Array
+    steps: Array
+    residual: Array  # the length of the step that the iteration would take next
+
+
+class _State(NamedTuple):
+    point: Point
+    pull: Tangent
+    step_size: Array
+    steps: Array
+    residual: Array
+    goal: Array
+
+
+def _state(manifold: Any, pull: Callable, tolerance: ArrayLike, x: Point, steps: Array) -> _State:
+    vector, spread = pull(x)
+    # No iteration can place a point more finely than its coordinates are rounded.
+    rounding = jax.tree.map(lambda leaf: 4 * jnp.finfo(leaf.dtype).eps * jnp.abs(leaf), x)
+    goal = (tolerance * spread + norm(manifold, x, rounding)).astype(spread.dtype)
+    return _State(x, vector, jnp.ones_like(spread), steps, norm(manifold, x, vector), goal)
+
+
+def _step(manifold: Any, pull: Callable, tolerance: ArrayLike, state: _State) -> _State:
+    x, vector = state.point, state.pull
+    new = _state(
+        manifold, pull, tolerance, manifold.exp(x, scale(state.step_size, vector)), state.steps + 1
+    )
+    # Under negative curvature a whole step overshoots. A secant says by how much.
+    left = manifold.inner(new.point, new.pull, manifold.transport(x, new.point, vector))
+    used = 1 - left * reciprocal(state.residual**2)
+    return new._replace(step_size=state.step_size / jnp.maximum(used, state.step_size))
+
+
+def _solve_linear(function: Callable[[Array], Array], target: Array) -> Array:
+    if len(target) <= _DENSE:
+        return jnp.linalg.solve(jax.jacfwd(function)(jnp.zeros_like(target)), target)
+
+    def solve(function: Callable[[Array], Array], target: Array) -> Array:
+        tolerance = 100 * float(jnp.finfo(target.dtype).eps)
+        return jax.scipy.sparse.linalg.gmres(function, target, tol=tolerance, maxiter=5)[0]
+
+    # GMRES takes the norm of its target, so it cannot be transposed as it stands.
+    return lax.custom_linear_solve(function, target, solve, solve)
+
+
+def _balance(
+    manifold: Any, pull: Callable, start: Point, tolerance: ArrayLike | None, max_steps: int
+) -> Mean:
+    """Find where `pull`, which gives a tangent and the data's spread, vanishes."""
+    flat, unravel = ravel_pytree(start)
+    tolerance = 100 * float(jnp.finfo(flat.dtype).eps) if tolerance is None else tolerance
+
+    def defect(flat: Array) -> Array:
+        # Projecting first makes the root isolated in the ambient space too.
+        x = manifold.project(unravel(flat))
+        return ravel_pytree(optax.tree.add(x, pull(x)[0]))[0] - flat
+
+    def solve(_: Callable, flat: Array) -> tuple[Array, Array]:
+        end = lax.while_loop(
+            lambda state: (state.residual > state.goal) & (state.steps < max_steps),
+            partial(_step, manifold, pull, tolerance),
+            _state(manifold, pull, tolerance, unravel(flat), jnp.zeros((), jnp.int32)),
+        )
+        report = jnp.stack([end.residual, end.goal, end.steps.astype(end.goal.dtype)])
+        return ravel_pytree(end.point)[0], report
+
+    flat, report = lax.custom_root(defect, flat, solve, _solve_linear, has_aux=True)
+    residual, goal, steps = lax.stop_gradient(report)
+    point = unravel(jnp.where(jnp.isnan(residual), jnp.nan, flat))
+    return Mean(point, residual <= goal, steps.astype(jnp.int32), residual)
+
+
+def chordal_mean(manifold: Manifold, points: Any, *, weights: Any = None) -> Point:
+    """The point that minimises the weighted squared chordal distances: the projected average.
+
+    It takes no iteration, and is close to the Frechet mean of concentrated rotations or
+    directions. Quaternions are averaged as rotations, so their signs do not matter.
+
+    Args:
+        manifold: any manifold.
+        points: stacked on axis 0.
+        weights: [n], not negative. They are divided by their sum.
+
+    Example:
+        >>> from mm_jax.geometry import UnitQuaternions, chordal_mean
+        >>> chordal_mean(UnitQuaternions(), [[0.6, 0.8, 0, 0], [-0.6, -0.8, 0, 0]])[:2].tolist()
+        [0.6000, 0.8000]
+    """
+    points = as_stack(points)
+    if isinstance(manifold, Product):
+        parts = zip(manifold.factors, points, strict=True)
+        return tuple(chordal_mean(factor, part, weights=weights) for factor, part in parts)
+    if isinstance(manifold, UnitQuaternions):
+        matrix = chordal_mean(SO3(), quaternion_to_matrix(points, order="wxyz"), weights=weights)
+        return matrix_to_quaternion(matrix, order="wxyz")
+    return manifold.project(weighted_sum(as_weights(weights, points), points))
+
+
+def _start(manifold: Manifold, points: Point, weights: Array, initial: Any) -> Point:
+    if initial is None:
+        return chordal_mean(manifold, lax.stop_gradient(points), weights=lax.stop_gradient(weights))
+    return jax.tree.map(lambda part, like: part.astype(like.dtype), as_point(initial), points)
+
+
+def frechet_mean(
+    manifold: Manifold,
+    points: Any,
+    *,
+    weights: Any = None,
+    initial: Any = None,
+    tolerance: ArrayLike | None = None,
+    max_steps: int = 200,
+) -> Mean:
+    """The x that minimises sum_i w_i d(x, x_i)^2, where sum_i w_i log(x, x_i) = 0.
+
+    It is unique for SPD matrices, and for data within a quarter turn of some direction or rotation.
+    Otherwise this is a local minimum near the start. It is differentiated implicitly.
+
+    Args:
+        manifold: one with `exp` and `log`.
+        points: stacked on axis 0.
+        weights: [n], not negative. They are divided by their sum.
+        initial: where to start. The default is the chordal mean.
+        tolerance: of the residual, relative to the points' spread. The default is 100 roundings.
+        max_steps: static.
+
+    References:
+        Karcher, Riemannian center of mass and mollifier smoothing, 1977.
+
+    Example:
+        >>> from mm_jax.geometry import SPD, frechet_mean
+        >>> frechet_mean(SPD(1), [[[1]], [[16]]], weights=[3, 1]).point.tolist()
+        [[2.0000]]
+    """
+    require_operations(manifold, "exp", "log")
+    geodesic: Any = manifold
+    points = as_stack(points)
+    weights = as_weights(weights, points)
+
+    def pull(x: Point) -> tuple[Tangent, Array]:
+        logs = jax.vmap(geodesic.log, (None, 0))(x, points)
+        return weighted_sum(weights, logs), root(
+            weighted_sum(weights, manifold.inner(x, logs, logs))
+        )
+
+    return _balance(
+        manifold, pull, _start(manifold, points, weights, initial), tolerance, max_steps
+    )
+
+
+def cayley_mean(
+    manifold: Manifold,
+    points: Any,
+    *,
+    weights: Any = None,
+    initial: Any = None,
+    tolerance: ArrayLike | None = None,
+    max_steps: int = 200,
+) -> Mean:
+    """The rotation X at which the Cayley lifts 2 (R_i - I) (R_i + I)^-1 of R_i = X^T X_i cancel.
+
+    A lift has the direction of the logarithm and the length 2 tan(angle / 2), so distant points
+    pull harder than in the Frechet mean. That length is infinite at a half turn, so it is capped
+    from 0.01 radians before. The manifold is `SO3` or `UnitQuaternions`, and the other arguments
+    are those of `frechet_mean`.
+
+    References:
+        Wang and Solo, Lie group state estimation via optimal transport, 2020; Algorithm 2 of the
+        thesis, whose loop as printed neither moves nor ends.
+
+    Example:
+        >>> import numpy as np
+        >>> from mm_jax.geometry import SO3, cayley_mean, rotation_vector_to_matrix
+        >>> turns = rotation_vector_to_matrix(np.array([[0, 0, 0], [0, 0, 1]]))
+        >>> float(SO3().distance(turns[0], cayley_mean(SO3(), turns, weights=[3, 1]).point))
+        0.25793
+    """
+    if not isinstance(manifold, SO3 | UnitQuaternions):
+        raise TypeError(f"The Cayley mean is for SO3 or UnitQuaternions, not for {manifold}.")
+    points = as_stack(points)
+    weights = as_weights(weights, points)
+
+    def pull(x: Point) -> tuple[Tangent, Array]:
+        logs = manifold.log(x, points)
+        square = manifold.inner(x, logs, logs) / 4
+        half_cosine = jnp.maximum(cosine(square), 0.005)
+        # Dividing by a bound on the slope of the lifts keeps a step from leaping a half turn.
+        shares = weights / weighted_sum(weights, half_cosine**-2)
+        lifts = weighted_sum(shares * sinc(square) / half_cosine, logs)
+        return lifts, root(weighted_sum(weights, 4 * square))
+
+    return _balance(
+        manifold, pull, _start(manifold, points, weights, initial), tolerance, max_steps
+    )

@@ -1,0 +1,107 @@
+"""Tuples of points of other manifolds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from mm_jax.geometry.manifold import Manifold, Point, Tangent
+from mm_jax.geometry.smooth import root, total
+
+
+class _IfEveryFactorHasIt:
+    """A method that a product has only if all its factors do."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, product: Any, owner: type) -> Callable[..., Any]:
+        if product is None:
+            return self.method
+        for factor in product.factors:
+            if not hasattr(factor, name := self.method.__name__):
+                raise AttributeError(f"This product has no {name}, since {factor} has none.")
+        return MethodType(self.method, product)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, init=False)
+class Product:
+    """The product of manifolds. Its points and tangents are tuples, with an entry for each factor.
+
+    Squared distances and inner products add up. It has `exp`, `log` and `distance` only if all its
+    factors do. A stack of points is a tuple of stacks.
+
+    Example:
+        >>> from mm_jax.geometry import Euclidean, Product, Sphere
+        >>> poses = Product(Euclidean(2), Sphere(2))
+        >>> float(poses.distance(([0, 0], [1, 0]), ([3, 4], [1, 0])))
+        5.0
+    """
+
+    factors: tuple[Manifold, ...]
+
+    def __init__(self, *factors: Any) -> None:
+        if not factors or not all(isinstance(factor, Manifold) for factor in factors):
+            raise ValueError(f"Product needs one manifold or more, got {factors}.")
+        object.__setattr__(self, "factors", factors)
+
+    def _each(self, name: str, *arguments: Any) -> tuple[Any, ...]:
+        for argument in arguments:
+            if not isinstance(argument, tuple | list) or len(argument) != len(self.factors):
+                raise ValueError(f"Expected a tuple of {len(self.factors)}, one for each factor.")
+        rows = zip(self.factors, *arguments, strict=True)
+        return tuple(getattr(factor, name)(*parts) for factor, *parts in rows)
+
+    def random(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Point:
+        """Independent draws from each factor, stacked to the static `shape`."""
+        count = len(self.factors)
+        return self._each("random", tuple(jax.random.split(key, count)), (shape,) * count)
+
+    def project(self, ambient: Point) -> Point:
+        """Each factor's nearest point."""
+        return self._each("project", ambient)
+
+    def tangent(self, x: Point, ambient: Tangent) -> Tangent:
+        """Each factor's tangent part."""
+        return self._each("tangent", x, ambient)
+
+    def gradient(self, x: Point, ambient: Tangent) -> Tangent:
+        """Each factor's Riemannian gradient."""
+        return self._each("gradient", x, ambient)
+
+    def inner(self, x: Point, u: Tangent, v: Tangent) -> Array:
+        """The sum of the factors' inner products."""
+        return total(self._each("inner", x, u, v))
+
+    def retract(self, x: Point, v: Tangent) -> Point:
+        """Each factor's retraction."""
+        return self._each("retract", x, v)
+
+    def transport(self, x: Point, y: Point, v: Tangent) -> Tangent:
+        """Each factor's transport."""
+        return self._each("transport", x, y, v)
+
+    @_IfEveryFactorHasIt
+    def distance(self, x: Point, y: Point) -> Array:
+        """The root of the sum of the factors' squared distances."""
+        return root(total(map(jnp.square, self._each("distance", x, y))))
+
+    @_IfEveryFactorHasIt
+    def chordal_distance(self, x: Point, y: Point) -> Array:
+        """The root of the sum of the factors' squared chordal distances."""
+        return root(total(map(jnp.square, self._each("chordal_distance", x, y))))
+
+    @_IfEveryFactorHasIt
+    def exp(self, x: Point, v: Tangent) -> Point:
+        """Each factor's geodesic."""
+        return self._each("exp", x, v)
+
+    @_IfEveryFactorHasIt
+    def log(self, x: Point, y: Point) -> Tangent:
+        """Each factor's logarithm."""
+        return self._each("log", x, y)

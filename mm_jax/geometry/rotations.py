@@ -1,0 +1,123 @@
+"""A rotation as a matrix, a quaternion or a vector, and the maps between them.
+
+Rotations are active and right-handed, and quaternions are Hamilton's, as in SciPy.
+"""
+
+from typing import Literal, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from mm_jax.geometry.arguments import real_arrays
+from mm_jax.geometry.smooth import cosine, dot, sinc, total, unit
+from mm_jax.geometry.sphere import heading
+
+Order: TypeAlias = Literal["wxyz", "xyzw"]
+
+
+def compose(a: Array, b: Array) -> Array:
+    """A product of 3 x 3 matrices, written out: exact on any device, and fused on a CPU."""
+    return total(a[..., :, index, None] * b[..., None, index, :] for index in range(3))
+
+
+def _matrix(*rows: list[Array]) -> Array:
+    return jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2)
+
+
+def hat(vector: Array) -> Array:
+    """The skew matrix that takes u to vector x u."""
+    x, y, z = jnp.unstack(vector, axis=-1)
+    zero = jnp.zeros_like(x)
+    return _matrix([zero, -z, y], [z, zero, -x], [-y, x, zero])
+
+
+def vee(matrix: Array) -> Array:
+    """The vector whose `hat` is the skew part of a matrix."""
+    pairs = (2, 1), (0, 2), (1, 0)
+    return jnp.stack([matrix[..., i, j] - matrix[..., j, i] for i, j in pairs], axis=-1) / 2
+
+
+def _scalar_shift(order: str) -> int:
+    if order not in ("wxyz", "xyzw"):
+        raise ValueError(f"order is 'wxyz' or 'xyzw', got {order!r}.")
+    return int(order == "xyzw")
+
+
+def quaternion_to_matrix(quaternion: ArrayLike, *, order: Order) -> Float[Array, "*batch 3 3"]:
+    """The matrices of quaternions [..., 4] of any length. Zero gives NaN.
+
+    The static `order` has no default, since a wrong one gives a plausible but different rotation.
+
+    Example:
+        >>> from mm_jax.geometry import quaternion_to_matrix
+        >>> import numpy as np
+        >>> q = np.array([0, 0, 0, 1])
+        >>> [quaternion_to_matrix(q, order=order).diagonal().tolist() for order in ("xyzw", "wxyz")]
+        [[1.0, 1.0, 1.0], [-1.0, -1.0, 1.0]]
+    """
+    [q] = real_arrays((4,), quaternion)
+    w, x, y, z = jnp.unstack(jnp.roll(q, _scalar_shift(order), axis=-1), axis=-1)
+    turn = _matrix(
+        [-y * y - z * z, x * y - w * z, x * z + w * y],
+        [x * y + w * z, -x * x - z * z, y * z - w * x],
+        [x * z - w * y, y * z + w * x, -x * x - y * y],
+    )
+    identity = jax.lax.broadcast_to_rank(jnp.eye(3, dtype=q.dtype), turn.ndim)
+    return identity + turn * (2 / dot(q, q))[..., None, None]
+
+
+def matrix_to_quaternion(matrix: ArrayLike, *, order: Order) -> Float[Array, "*batch 4"]:
+    """The unit quaternions of rotation matrices [..., 3, 3], with w >= 0.
+
+    References:
+        Shepperd, Quaternion from rotation matrix, 1978.
+
+    Example:
+        >>> import numpy as np
+        >>> from mm_jax.geometry import matrix_to_quaternion
+        >>> matrix_to_quaternion(np.diag([1, -1, -1]), order="wxyz").tolist()
+        [0.0, 1.0, 0.0, 0.0]
+    """
+    [m] = real_arrays((3, 3), matrix)
+    a, b, c = (m[..., index, index] for index in range(3))
+    wx, wy, wz = jnp.unstack(2 * vee(m), axis=-1)
+    xy, xz, yz = (m[..., i, j] + m[..., j, i] for i, j in ((0, 1), (0, 2), (1, 2)))
+    # This is 4 q q^T. Each row is a multiple of q, and the longest is the most accurate.
+    outer = _matrix(
+        [1 + a + b + c, wx, wy, wz],
+        [wx, 1 + a - b - c, xy, xz],
+        [wy, xy, 1 - a + b - c, yz],
+        [wz, xz, yz, 1 - a - b + c],
+    )
+    longest = jnp.argmax(jnp.diagonal(outer, axis1=-2, axis2=-1), axis=-1)
+    q = unit(jnp.take_along_axis(outer, longest[..., None, None], axis=-2)[..., 0, :])
+    return jnp.roll(jnp.where(q[..., :1] < 0, -q, q), -_scalar_shift(order), axis=-1)
+
+
+def rotation_vector_to_matrix(vector: ArrayLike) -> Float[Array, "*batch 3 3"]:
+    """The rotations by |v| radians about v, for vectors [..., 3].
+
+    Example:
+        >>> import numpy as np
+        >>> from mm_jax.geometry import rotation_vector_to_matrix
+        >>> rotation_vector_to_matrix(np.array([0, 0, 1]))[:, 0].tolist()
+        [0.5403, 0.8415, 0.0]
+    """
+    half = real_arrays((3,), vector)[0] / 2
+    square = dot(half, half)[..., None]
+    quaternion = jnp.concatenate([cosine(square), sinc(square) * half], axis=-1)
+    return quaternion_to_matrix(quaternion, order="wxyz")
+
+
+def matrix_to_rotation_vector(matrix: ArrayLike) -> Float[Array, "*batch 3"]:
+    """The axis times the angle in [0, pi], for rotation matrices [..., 3, 3].
+
+    Example:
+        >>> import numpy as np
+        >>> from mm_jax.geometry import matrix_to_rotation_vector
+        >>> matrix_to_rotation_vector(np.diag([1, -1, -1])).tolist()
+        [3.1416, 0.0, 0.0]
+    """
+    q = matrix_to_quaternion(matrix, order="wxyz")
+    return 2 * heading(jnp.zeros_like(q).at[..., 0].set(1), q)[..., 1:]

@@ -1,0 +1,88 @@
+"""Choosing the rate of exp(-rate * distance ** power) from distances in the data."""
+
+from typing import Any
+
+import chex
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from mm_jax.geometry.stacks import as_point
+from mm_jax.measures.kernels import raised
+
+# The search covers this many doublings on each side of the median heuristic.
+_OCTAVES = 12
+
+
+def median_distance(distances: Array) -> Array:
+    """The median of those that are not zero, or 1 if all are. NaN if one is NaN or negative."""
+    ordered = jnp.sort(distances.ravel())
+    zeros, size = jnp.sum(ordered == 0), len(ordered)
+    middle = jnp.minimum(jnp.stack([size + zeros - 1, size + zeros]) // 2, size - 1)
+    median = jnp.where(zeros == size, 1, ordered[middle].mean())
+    return jnp.where(jnp.all(distances >= 0), median, jnp.nan)
+
+
+def median_heuristic(distances: Any, *, power: int | float = 1) -> Float[Array, ""]:
+    """1 / (power * median ** power): a rate that makes the kernel the same in any units.
+
+    That is 1 / median for a Laplace kernel, and 1 / (2 median^2) for a Gaussian one. Zeros are left
+    out, so a matrix's diagonal and repeated points do not count. With nothing else, the median is 1.
+
+    Args:
+        distances: of any shape, such as `pairwise(manifold.distance, points[:500])`.
+        power: static; the kernel's.
+
+    Example:
+        >>> from mm_jax.measures import median_heuristic
+        >>> float(median_heuristic([[0, 1, 4], [1, 0, 5], [4, 5, 0]]))
+        0.25
+    """
+    return 1 / (power * raised(median_distance(as_point(distances)), power))
+
+
+def smallest_definite_rate(distances: Any, *, power: int | float = 1) -> Float[Array, ""]:
+    """The rate above which the Gram matrix of these points is positive semidefinite.
+
+    Definiteness can come and go with the rate. So this descends by half octaves, from 4096 times
+    the median heuristic, to the first failure, and then bisects. An eigenvalue within 4 n roundings
+    of zero passes. The answer holds for these points only, and tends to grow with their number.
+
+    Args:
+        distances: [n, n], such as `pairwise(manifold.distance, points)`.
+        power: static; the kernel's.
+
+    Returns:
+        Zero if no rate down to 1/4096 of the median heuristic fails, and infinity if the first does.
+
+    References:
+        Feragen and Hauberg, Open problem: kernel methods on manifolds and metric spaces, 2016.
+
+    Example:
+        >>> from mm_jax.measures import smallest_definite_rate
+        >>> square = [[0, 1, 2, 1], [1, 0, 1, 2], [2, 1, 0, 1], [1, 2, 1, 0]]  # around a circle
+        >>> [float(smallest_definite_rate(square, power=power)) for power in (1, 2)]
+        [0.0, 0.609]
+    """
+    distances = lax.stop_gradient(as_point(distances))
+    chex.assert_shape(distances, (len(distances), len(distances)))
+    size, dtype = len(distances), distances.dtype
+    middle = median_heuristic(distances, power=power)
+    exponents = middle * raised(distances, power)
+    slack = 4 * size * jnp.finfo(dtype).eps * jnp.eye(size, dtype=dtype)
+
+    def is_definite(octave: Array) -> Array:
+        gram = jnp.exp(-(2**octave) * exponents)
+        return jnp.isfinite(jnp.linalg.cholesky(gram + slack)[-1, -1])
+
+    def bisect(halvings: Array, good: Array) -> Array:
+        trial = good - 0.25 / 2 ** halvings.astype(dtype)
+        return jnp.where(is_definite(trial), trial, good)
+
+    failed = lax.while_loop(
+        lambda octave: (octave >= -_OCTAVES) & is_definite(octave),
+        lambda octave: octave - 0.5,
+        jnp.asarray(_OCTAVES, dtype),
+    )
+    rate = 2 ** lax.fori_loop(0, 20, bisect, failed + 0.5)
+    return middle * jnp.select([failed < -_OCTAVES, failed == _OCTAVES], [0, jnp.inf], rate)

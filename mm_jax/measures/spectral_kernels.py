@@ -1,0 +1,129 @@
+"""Heat and Matern kernels on spheres and rotations, from the spectrum of the Laplacian.
+
+On these spaces, a function of the angle t between two points is positive definite exactly when it
+is a sum of the Jacobi polynomials P_l^(a, b)(cos t) with no negative coefficient. So a truncated
+sum is positive definite too. The l-th has the eigenvalue l (l + a + b + 1).
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from mm_jax.geometry import SO3, Manifold, Sphere, UnitQuaternions
+from mm_jax.geometry.manifold import Point
+
+
+def _family(manifold: Manifold) -> tuple[float, float, float]:
+    """The Jacobi parameters a and b, and 1 - cos t over the squared chordal distance."""
+    if isinstance(manifold, Sphere):
+        return (manifold.size - 3) / 2, (manifold.size - 3) / 2, 1 / 2
+    if isinstance(manifold, SO3 | UnitQuaternions):
+        return 1 / 2, -1 / 2, 1 / 4
+    raise TypeError(f"This kernel is for Sphere, SO3 or UnitQuaternions, not for {manifold}.")
+
+
+def _recurrence(a: float, b: float, terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """With R_l(1) = 1: (1 - cos t) R_l = up_l (R_l - R_(l+1)) - down_l (R_(l-1) - R_l)."""
+    degree = np.arange(1.0, terms)
+    twice = 2 * degree + a + b
+    up = 2 * (degree + a + 1) * (degree + a + b + 1) / ((twice + 1) * (twice + 2))
+    down = 2 * degree * (degree + b) / (twice * (twice + 1))
+    return np.append(2 * (a + 1) / (a + b + 2), up), np.append(0, down)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SpectralKernel:
+    """A Matern kernel, or with no smoothness its limit, the heat kernel. The rate is the leaf."""
+
+    rate: Any
+    manifold: Any = field(metadata={"static": True})
+    smoothness: int | float | None = field(metadata={"static": True})
+    terms: int = field(metadata={"static": True})
+    constant_diagonal: ClassVar[bool] = True
+
+    def __call__(self, x: Point, y: Point) -> Array:
+        a, b, share = _family(self.manifold)
+        versine = share * self.manifold.chordal_distance(x, y) ** 2
+        up, down = _recurrence(a, b, self.terms)
+        degree = np.arange(self.terms)
+        # The multiplicities are the polynomials' inverse squared norms, which the recurrence fixes.
+        log_multiplicity = np.append(0, np.cumsum(np.log(up[:-1] / down[1:])))
+        rate, eigenvalues, log_multiplicity, up, down = (
+            jnp.asarray(array, versine.dtype)
+            for array in (self.rate, degree * (degree + a + b + 1), log_multiplicity, up, down)
+        )
+        rate = jnp.where(rate > 0, rate, jnp.nan)
+        if self.smoothness is None:
+            log_spectrum = -eigenvalues / (4 * rate)
+        else:
+            stiffness = 2 * self.smoothness * rate**2
+            log_spectrum = -(self.smoothness + a + 1) * jnp.log1p(eigenvalues / stiffness)
+
+        def add_term(carry: tuple[Array, ...], term: tuple[Array, ...]) -> tuple[Any, None]:
+            # Stepping by differences keeps small angles accurate.
+            (total, value, fall), (weight, up, down) = carry, term
+            fall = (versine * value + down * fall) / up
+            return (total + weight * value, value - fall, fall), None
+
+        weights, zero = jax.nn.softmax(log_multiplicity + log_spectrum), jnp.zeros_like(versine)
+        return lax.scan(add_term, (zero, zero + 1, zero), (weights, up, down))[0][0]
+
+
+def _checked(rate: ArrayLike, manifold: Manifold, smoothness: Any, terms: int) -> SpectralKernel:
+    _family(manifold)
+    if terms < 1 or not (smoothness is None or 0 < smoothness < np.inf):
+        raise ValueError(f"terms and smoothness must be positive, got {terms} and {smoothness}.")
+    return SpectralKernel(rate, manifold, smoothness, terms)
+
+
+def heat_kernel(manifold: Manifold, rate: ArrayLike, *, terms: int = 64) -> SpectralKernel:
+    """The heat kernel, with spectrum exp(-eigenvalue / (4 rate)) and k(x, x) = 1.
+
+    It is positive definite at every rate, and close to exp(-rate * d(x, y) ** 2) at large ones.
+
+    Args:
+        manifold: `Sphere`, `SO3` or `UnitQuaternions`.
+        rate: may be traced.
+        terms: static; it takes 8 sqrt(rate) or more to give the exact kernel in float32.
+
+    References:
+        Borovitskiy et al., Matern Gaussian processes on Riemannian manifolds, 2020.
+
+    Example:
+        >>> from mm_jax.geometry import Sphere
+        >>> from mm_jax.measures import heat_kernel
+        >>> float(heat_kernel(Sphere(2), 1.0)([1, 0], [0, 1]))  # exp(-(pi / 2)^2)
+        0.0848
+    """
+    return _checked(rate, manifold, None, terms)
+
+
+def matern_kernel(
+    manifold: Manifold, rate: ArrayLike, *, smoothness: int | float = 1.5, terms: int = 64
+) -> SpectralKernel:
+    """The Matern kernel, with spectrum (2 nu rate^2 + eigenvalue)^-(nu + dimension / 2).
+
+    It is positive definite at every rate, and k(x, x) = 1.
+
+    Args:
+        manifold: `Sphere`, `SO3` or `UnitQuaternions`.
+        rate: one over the length scale. It may be traced.
+        smoothness: static; nu. At 0.5 and a large rate the kernel is near exp(-rate * d(x, y)).
+        terms: static. The error is about (rate / terms)^(2 nu), and rounds off the kernel's peak.
+
+    References:
+        Borovitskiy et al., Matern Gaussian processes on Riemannian manifolds, 2020.
+
+    Example:
+        >>> from mm_jax.geometry import Sphere
+        >>> from mm_jax.measures import matern_kernel
+        >>> matern_kernel(Sphere(2), 1.0)([1, 0], [[1, 0], [-1, 0]]).tolist()
+        [1.000, 0.056]
+    """
+    return _checked(rate, manifold, smoothness, terms)

@@ -1,0 +1,62 @@
+"""Sums over all pairs of two sets of points, a tile at a time, so that memory stays linear."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from mm_jax.geometry.linalg import matmul
+from mm_jax.geometry.manifold import Point
+from mm_jax.geometry.stacks import count, pairwise
+from mm_jax.measures.kernels import Kernel
+
+# A tile's pairs times a point's coordinates. A CPU wants its cache, and an accelerator much work.
+_TILE_NUMBERS = {"cpu": 2**20, "accelerator": 2**26}
+# A tile has at least this many rows, to share whatever work a kernel does on a single point.
+_ROWS = 16
+
+
+def by_coordinate(points: Point) -> Point:
+    """The stack with its first axis last, so that a CPU's vector units run along the points."""
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), points)
+
+
+def by_point(points: Point) -> Point:
+    """The inverse of `by_coordinate`. Under `jit` it is fused into the reads, and moves nothing."""
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), points)
+
+
+def _blocks(stack: Point, most: int, mode: str = "edge") -> Point:
+    """The stack cut into equal blocks of at most this length, and padded to fill the last."""
+    size = count(stack)
+    blocks = -(-size // most)
+
+    def cut(leaf: Array) -> Array:
+        padding = [(0, -size % blocks)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, padding, mode).reshape(blocks, -1, *leaf.shape[1:])
+
+    return jax.tree.map(cut, stack)
+
+
+def kernel_sums(
+    kernel: Kernel, x: Point, points: Point, weights: Float[Array, " n"]
+) -> Float[Array, " m"]:
+    """sum_j weights[j] * kernel(x[i], points[j]) for each i. Its gradient is tiled too."""
+    m, n = count(x), count(points)
+    width = sum(leaf.size for leaf in jax.tree.leaves(points)) // n
+    budget = _TILE_NUMBERS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+    pairs = max(budget // width, _ROWS)
+    columns = min(n, pairs // min(m, _ROWS))
+    blocks = (
+        jax.vmap(by_coordinate)(_blocks(points, columns)),
+        _blocks(weights, columns, "constant"),
+    )
+
+    @jax.checkpoint
+    def tile(some: Point, block: tuple[Point, Array]) -> Array:
+        return matmul(pairwise(kernel, some, by_point(block[0])), block[1])
+
+    def strip(some: Point) -> Array:
+        return lax.map(lambda block: tile(some, block), blocks).sum(axis=0)
+
+    return lax.map(jax.checkpoint(strip), _blocks(x, pairs // columns)).ravel()[:m]

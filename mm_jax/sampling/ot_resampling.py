@@ -1,0 +1,99 @@
+"""Resampling by optimal transport."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from mm_jax.geometry import Manifold, Mean, frechet_mean, pairwise
+from mm_jax.geometry.arguments import require_size
+from mm_jax.geometry.manifold import Point, require_operations
+from mm_jax.geometry.stacks import as_stack, as_weights, count, take
+from mm_jax.measures import sinkhorn
+from mm_jax.measures.kernels import raised
+from mm_jax.sampling.resampling import multinomial_resample
+
+
+class Transported(NamedTuple):
+    """Points of equal weight, and whether the plan and every centroid converged.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.geometry import Euclidean
+        >>> from mm_jax.sampling import ot_resample
+        >>> moved = ot_resample(jax.random.key(0), Euclidean(1), [[0], [4]], 1, weights=[1, 3])
+        >>> moved.points.tolist(), bool(moved.converged)
+        ([[3.000]], True)
+    """
+
+    points: Point
+    converged: Array
+
+
+def ot_resample(
+    key: PRNGKeyArray,
+    manifold: Manifold,
+    points: Any,
+    n: int,
+    *,
+    weights: Any = None,
+    power: int | float = 2,
+    epsilon: ArrayLike = 0.01,
+    centroid: Callable[..., Mean] = frechet_mean,
+    multinomial: bool = False,
+    weighted_source: bool = False,
+) -> Transported:
+    """Transport `n` equally weighted input points onto the weighted input, each to a centroid.
+
+    With P the entropic plan, point i goes to the mean of the targets with the weights P[i]. In flat
+    space that keeps the weighted mean exactly. It shrinks the spread, more so for a large epsilon.
+
+    Args:
+        key: chooses which points to move, if `n` is not their number.
+        manifold: one with `distance`, `exp` and `log`.
+        points: stacked on axis 0.
+        n: static.
+        weights: not negative. They are divided by their sum.
+        power: static; the cost is the distance to this power. The thesis has 1.
+        epsilon: the entropy's weight, relative to the largest cost. It may be traced.
+        centroid: static; `frechet_mean`, or for rotations `cayley_mean`.
+        multinomial: static; transport onto a multinomial draw from the input, as the thesis does.
+            That only adds noise.
+        weighted_source: static; give the moved points their weights in the plan, as equation 8.4 of
+            the thesis is printed. They then hardly move, and the weights are lost.
+
+    References:
+        Algorithm 2 of the thesis; Reich, A nonparametric ensemble transform method for Bayesian
+        inference, 2013.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.geometry import Euclidean
+        >>> from mm_jax.sampling import ot_resample
+        >>> moved = ot_resample(jax.random.key(0), Euclidean(1), [[0], [4]], 2, weights=[1, 3])
+        >>> moved.points.ravel().tolist()
+        [2.00, 4.00]
+    """
+    require_size("n", n, 1)
+    require_operations(manifold, "distance")
+    metric: Any = manifold
+    points = as_stack(points)
+    weights, size = as_weights(weights, points), count(points)
+    source_key, target_key = jax.random.split(key)
+    chosen = jnp.sort(jnp.resize(jax.random.permutation(source_key, size), n))
+    targets, masses = points, weights
+    if multinomial:
+        targets = multinomial_resample(target_key, points, size, weights=weights).points
+        masses = as_weights(None, targets)
+
+    costs = raised(pairwise(metric.distance, take(points, chosen), targets), power)
+    transport = sinkhorn(
+        costs,
+        x_weights=weights[chosen] + jnp.finfo(weights.dtype).eps if weighted_source else None,
+        y_weights=masses,
+        epsilon=epsilon * jnp.where(costs.max() > 0, costs.max(), 1),
+    )
+    means = jax.vmap(lambda row: centroid(manifold, targets, weights=row))(transport.plan)
+    return Transported(means.point, transport.converged & means.converged.all())

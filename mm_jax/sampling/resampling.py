@@ -1,0 +1,99 @@
+"""Drawing rows at random by their weights."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mm_jax.geometry.arguments import require_size
+from mm_jax.geometry.manifold import Point
+from mm_jax.geometry.stacks import as_stack, as_weights, take, unless
+
+
+class Rows(NamedTuple):
+    """Input points, and their indices. Bad input gives NaN and -1.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sampling import systematic_resample
+        >>> rows = systematic_resample(jax.random.key(0), [[5], [7]], 1, weights=[0, 1])
+        >>> rows.points.tolist(), rows.indices.tolist()
+        ([[7.0]], [1])
+    """
+
+    points: Point
+    indices: Array
+
+
+def rows_at(points: Point, indices: Array, bad: Array) -> Rows:
+    return Rows(unless(bad, take(points, indices)), jnp.where(bad, -1, indices).astype(jnp.int32))
+
+
+def quantiles(weights: Array, levels: Array) -> Array:
+    """The index at each level in [0, 1) of the cumulative weights. It never has zero weight."""
+    # A parallel sum may round differently on the two sides of a zero, or fail to rise.
+    totals = lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
+    return jnp.searchsorted(
+        totals, jnp.maximum((1 - levels[::-1]) * totals[-1], jnp.finfo(totals.dtype).tiny)
+    )
+
+
+def systematic_indices(key: PRNGKeyArray, weights: Array, n: int) -> Array:
+    levels = jnp.arange(n, dtype=weights.dtype) + jax.random.uniform(key, dtype=weights.dtype)
+    return quantiles(weights, levels / n)
+
+
+def effective_sample_size(weights: Any) -> Float[Array, ""]:
+    """(sum w)^2 / sum w^2: n for equal weights, and 1 if one point has them all.
+
+    The thesis prints sum w^2 in its place.
+
+    Example:
+        >>> from mm_jax.sampling import effective_sample_size
+        >>> float(effective_sample_size([2, 1, 1]))
+        2.66667
+    """
+    weights = as_stack(weights)
+    return 1 / jnp.sum(as_weights(weights, weights) ** 2)
+
+
+def multinomial_resample(key: PRNGKeyArray, points: Any, n: int, *, weights: Any = None) -> Rows:
+    """Draw `n` of the points independently, by their weights.
+
+    Args:
+        key: for the draws.
+        points: stacked on axis 0.
+        n: static.
+        weights: not negative. They are divided by their sum.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sampling import multinomial_resample
+        >>> multinomial_resample(jax.random.key(0), [[5], [7]], 3, weights=[1, 0]).indices.tolist()
+        [0, 0, 0]
+    """
+    require_size("n", n, 1)
+    weights = as_weights(weights, points := as_stack(points))
+    indices = quantiles(weights, jax.random.uniform(key, (n,), weights.dtype))
+    return rows_at(points, indices, jnp.isnan(weights.sum()))
+
+
+def systematic_resample(key: PRNGKeyArray, points: Any, n: int, *, weights: Any = None) -> Rows:
+    """Draw `n` of the points at evenly spaced quantiles, so that each occurs n w times, rounded.
+
+    The arguments are those of `multinomial_resample`, which is noisier.
+
+    References:
+        Douc, Cappe and Moulines, Comparison of resampling schemes for particle filtering, 2005.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sampling import systematic_resample
+        >>> systematic_resample(jax.random.key(0), [[5], [7]], 4, weights=[3, 1]).indices.tolist()
+        [0, 0, 0, 1]
+    """
+    require_size("n", n, 1)
+    weights = as_weights(weights, points := as_stack(points))
+    return rows_at(points, systematic_indices(key, weights, n), jnp.isnan(weights.sum()))

@@ -1,0 +1,115 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import brentq
+from scipy.spatial.transform import Rotation
+
+from mm_jax.geometry import (
+    SO3,
+    SPD,
+    Euclidean,
+    Product,
+    Sphere,
+    Stiefel,
+    UnitQuaternions,
+    cayley_mean,
+    chordal_mean,
+    frechet_mean,
+)
+
+A, B = np.array([[2.0, 1], [1, 2]]), np.diag([1.0, 4])
+
+
+def about_z(*angles):
+    return Rotation.from_rotvec(np.outer(angles, [0, 0, 1]))
+
+
+@pytest.mark.parametrize("m", [SO3(), UnitQuaternions()], ids=str)
+def test_three_means_of_two_rotations(m):
+    @jax.jit
+    def angles(points, weights=(0.75, 0.25)):
+        means = [mean(m, points, weights=weights) for mean in (frechet_mean, cayley_mean)]
+        found = [mean.point for mean in means] + [chordal_mean(m, points, weights=weights)]
+        return m.distance(points[0], jnp.stack(found)), [mean.converged for mean in means]
+
+    def turns(angle):
+        pair = about_z(0, angle)
+        return pair.as_matrix() if m == SO3() else pair.as_quat(scalar_first=True) * [[1], [-1]]
+
+    assert_allclose(angles(turns(1))[0], [0.25, 0.257930, 0.233353], atol=1e-5)
+    assert_allclose(angles(turns(3))[0][:2], [0.75, 0.977847], atol=2e-4)
+    found, converged = angles(turns(np.pi))
+    balance = brentq(lambda t: 3 * np.tan(t / 2) - np.tan((np.pi - t) / 2), 0.1, 3)
+    assert_allclose(found[:2], [np.pi / 4, balance], atol=2e-4)
+    assert all(converged)
+
+
+def test_chordal_mean_matches_scipy_whatever_the_signs():
+    rng = np.random.default_rng(0)
+    q, weights = rng.normal(size=(30, 4)), rng.random(30)
+    q /= np.linalg.norm(q, axis=1, keepdims=True)
+    exact = Rotation.from_quat(q, scalar_first=True).mean(weights)
+    found = chordal_mean(Product(UnitQuaternions(), Euclidean(4)), (q, q), weights=weights)
+    assert_allclose(found[0], exact.as_quat(canonical=True, scalar_first=True), atol=1e-5)
+    assert_allclose(found[1], np.average(q, 0, weights), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("metric", "midpoint"),
+    [
+        ("affine_invariant", [[1.393172, 0.486099], [0.486099, 2.656093]]),
+        ("bures_wasserstein", [[1.414023, 0.553812], [0.553812, 2.893172]]),
+    ],
+)
+def test_midpoints_of_covariances_in_any_units(metric, midpoint):
+    mean = jax.jit(frechet_mean)
+    for unit in 1, 1e-12, 1e12:
+        found = mean(SPD(2, metric=metric), unit * np.array([A, B]))
+        assert found.converged
+        assert_allclose(found.point / unit, midpoint, atol=3e-5)
+    spoilt = mean(SPD(2, metric=metric), np.array([np.eye(2), np.ones((2, 2))]))
+    assert not spoilt.converged
+    assert np.isnan(spoilt.point).all()
+
+
+def test_widely_spread_covariances_converge_to_the_centre_of_symmetry(x64):
+    turns = np.linalg.qr(np.random.default_rng(0).normal(size=(5, 3, 3)))[0]
+    logs = np.array([7.0, 0, -6])
+    points = np.concatenate([turns * np.exp(sign * logs) @ turns.mT for sign in (1, -1)])
+    found = jax.jit(frechet_mean)(SPD(3), points)
+    assert found.converged or found.residual < 1e-10
+    assert_allclose(found.point, np.eye(3), atol=1e-8)
+
+
+def test_convergence_is_reported_from_the_residual():
+    points = Sphere(3).project(np.random.default_rng(0).normal(size=(20, 3)) + np.array([1, 0, 0]))
+    mean = jax.jit(frechet_mean, static_argnames="max_steps")
+    early, late = mean(Sphere(3), points, max_steps=1), mean(Sphere(3), points)
+    assert (early.converged, early.steps, late.converged) == (False, 1, True)
+    assert_allclose(Sphere(3).log(late.point, points).mean(0), 0, atol=3e-5)
+    assert mean(Sphere(3), jnp.tile(points[:1], (20, 1))).converged
+    for bad in np.zeros(20), np.r_[-1, np.ones(19)]:
+        assert np.isnan(mean(Sphere(3), points, weights=bad).point).all()
+
+
+@pytest.mark.parametrize("size", [3, 120])
+def test_the_implicit_gradient_matches_finite_differences(size, x64):
+    rng, m = np.random.default_rng(0), Sphere(size)
+    ambient, weights = rng.normal(size=(6, size)) + 1, rng.random(6)
+    changes = rng.normal(size=(6, size)), rng.normal(size=6)
+
+    @jax.jit
+    def height(t):
+        points = m.project(ambient + t * changes[0])
+        return frechet_mean(m, points, weights=weights + t * changes[1]).point[0]
+
+    assert_allclose(jax.grad(height)(0.0), (height(1e-5) - height(-1e-5)) / 2e-5, rtol=1e-6)
+
+
+def test_a_mean_names_the_operation_that_it_lacks():
+    with pytest.raises(TypeError, match="`log`"):
+        frechet_mean(Stiefel(3, 2), np.zeros((1, 3, 2)))
+    with pytest.raises(TypeError, match="SO3 or UnitQuaternions"):
+        cayley_mean(Sphere(4), np.eye(4))
