@@ -1,6 +1,7 @@
 """The tree of commands, and what surrounds each of them."""
 
 import io
+import logging
 import os
 import sys
 import warnings
@@ -13,7 +14,7 @@ import jax
 import typer
 
 import mm_jax
-from mm_jax.cli import run, sequence_inference, sequence_training
+from mm_jax.cli import herd, run, sequence_inference, sequence_training
 from mm_jax.io import InputError
 from mm_jax.reports.terminal import say
 
@@ -36,6 +37,7 @@ sequences.command()(sequence_inference.classify)
 sequences.command()(sequence_inference.sample)
 sequences.command()(sequence_training.evaluate)
 app.add_typer(sequences, name="sequences")
+app.command()(herd.herd)
 app.command()(run.run)
 
 
@@ -67,6 +69,20 @@ def _keep_compiled_programs() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def _quieten_xla() -> None:
+    """On some Intel CPUs, XLA logs a false alarm of 4 kB for each program read from the cache.
+
+    Its real failures still raise exceptions. JAX_LOGGING_LEVEL overrules this.
+    """
+    if "JAX_LOGGING_LEVEL" not in os.environ:
+        jax.config.update("jax_logging_level", "CRITICAL")
+        # JAX's own warnings, such as that a GPU goes unused, must still be seen.
+        for name in "jax", "jaxlib":
+            logger = logging.getLogger(name)
+            logger.setLevel(logging.NOTSET)
+            logger.handlers.clear()
+
+
 def invoke(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. Bad input gives one message and status 2."""
     with warnings.catch_warnings():
@@ -81,6 +97,7 @@ def invoke(arguments: Sequence[str] | None = None) -> None:
 def main() -> None:
     """The entry point of `mm-jax`."""
     _keep_compiled_programs()
+    _quieten_xla()
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

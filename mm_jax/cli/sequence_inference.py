@@ -11,11 +11,11 @@ from mm_jax import sequences
 from mm_jax.cli.options import FileOptions, Json, Prior, report_reading, with_groups
 from mm_jax.io import InputError, SequenceModels, load_models
 from mm_jax.io.alphabets import encode_text
+from mm_jax.io.errors import require_range
 from mm_jax.io.writing import check_output, strict_json, write_csv, write_text
 from mm_jax.reports.terminal import printable, say, table
 from mm_jax.sequences.models import position_count
 from mm_jax.workflows import scoring
-from mm_jax.workflows.fitting import require_range
 
 MAX_SAMPLED = 10**7
 MAX_SAMPLES = 10**5

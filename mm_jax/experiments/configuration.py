@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, is_dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -16,8 +17,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 import mm_jax
 from mm_jax.io import InputError
+from mm_jax.io.errors import require_range
 from mm_jax.io.writing import strict_json
-from mm_jax.workflows.fitting import require_range
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,17 @@ def require_choice(name: str, value: str, choices: Iterable[str]) -> None:
         nearest = difflib.get_close_matches(value, choices, n=1)
         remedy = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(choices)}."
         raise InputError(f"Unknown {name} {value!r}. {remedy}")
+
+
+def require_list(name: str, values: list[Any], allowed: Iterable[str] | range) -> None:
+    """Refuse a list that is empty, repeats itself, or has an unknown name or number."""
+    for value in values:
+        if isinstance(allowed, range) and isinstance(value, int):
+            require_range(name, value, allowed[0], allowed[-1])
+        else:
+            require_choice(f"entry of {name}", str(value), map(str, islice(allowed, 20)))
+    if not values or len(set(values)) < len(values):
+        raise InputError(f"{name} must list one entry or more, each once, not {values}.")
 
 
 def _keys(tree: Any, prefix: str = "") -> Iterator[str]:

@@ -21,12 +21,13 @@ from mm_jax.experiments.sequence_protocol import (
 )
 from mm_jax.geometry.stiefel import RETRACTIONS
 from mm_jax.io import InputError
+from mm_jax.io.errors import require_range
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports.figures import logarithmic, panels
 from mm_jax.reports.terminal import Advance
 from mm_jax.sequences import ROSM, GivensSearch, Learner, PolarAscent
 from mm_jax.sequences.objective import mean_log_likelihood
-from mm_jax.workflows.fitting import FitOptions, random_start, require_range
+from mm_jax.workflows.fitting import FitOptions, random_start
 
 _REFERENCE = "rosm_wen_yin"
 

@@ -7,7 +7,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mm_jax.experiments import configuration, hqmm_learners, hqmm_splice, hqmm_synthetic
+from mm_jax.experiments import (
+    attitude_tracking,
+    configuration,
+    hqmm_learners,
+    hqmm_splice,
+    hqmm_synthetic,
+    kernel_definiteness,
+    resampling,
+)
 from mm_jax.experiments.configuration import Config
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports.terminal import Advance
@@ -30,7 +38,14 @@ EXPERIMENTS = {
     module.__name__.rpartition(".")[2]: Experiment(
         str(module.__doc__).splitlines()[0], module.Settings, module.prepare, module.run
     )
-    for module in (hqmm_synthetic, hqmm_learners, hqmm_splice)
+    for module in (
+        hqmm_synthetic,
+        hqmm_learners,
+        hqmm_splice,
+        resampling,
+        kernel_definiteness,
+        attitude_tracking,
+    )
 }
 
 

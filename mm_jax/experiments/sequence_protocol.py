@@ -9,9 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mm_jax.io import InputError
+from mm_jax.io.errors import require_range
 from mm_jax.sequences import Batch, description_accuracy, pack, processes, sample
 from mm_jax.sequences.models import SequenceModel, symbol_count
-from mm_jax.workflows.fitting import FitOptions, require_range
+from mm_jax.workflows.fitting import FitOptions
 
 GENERATORS: dict[str, Callable[[], SequenceModel]] = {
     "hmm": processes.synthetic_hmm,

@@ -75,7 +75,7 @@ def _sum_of_squares(matrix: Entries) -> Array:
 
 
 def _squared_distance_in_closed_form(gap: Entries) -> Array:
-    """For sizes up to 3, in elementwise arithmetic, which is far faster than a call for each pair."""
+    """For sizes up to 3, in elementwise arithmetic, far faster than LAPACK on each pair."""
     first = _sum_of_squares(gap)
     if len(gap) == 1:
         return _squared_log(first)

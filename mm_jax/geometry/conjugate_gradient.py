@@ -52,7 +52,7 @@ class _Bracket(NamedTuple):
     high: Array
     high_slope: Array
     trial: Array
-    count: Array
+    trials: Array
     done: Array
 
 
@@ -65,7 +65,7 @@ def _line_search(line: Callable[[Array], Array], value: Array, slope: Array, gue
     ceiling = value + 16 * jnp.finfo(value.dtype).eps * jnp.abs(value)
 
     def narrow(bracket: _Bracket) -> _Bracket:
-        low, low_slope, high, high_slope, trial, count, _ = bracket
+        low, low_slope, high, high_slope, trial, trials, _ = bracket
         height, tilt = jax.value_and_grad(line)(trial)
         done = (height <= ceiling) & (jnp.abs(tilt) <= -0.1 * slope)
         falls = done | ((height <= ceiling) & (tilt < 0))
@@ -74,11 +74,11 @@ def _line_search(line: Callable[[Array], Array], value: Array, slope: Array, gue
         share = jnp.where(high_slope > 0, low_slope / (low_slope - high_slope), 0.25)
         inside = low + jnp.clip(share, 0.05, 0.95) * (high - low)
         trial = jnp.where(jnp.isinf(high), 4 * low, inside)
-        return _Bracket(low, low_slope, high, high_slope, trial, count + 1, done)
+        return _Bracket(low, low_slope, high, high_slope, trial, trials + 1, done)
 
     zero = jnp.zeros_like(guess)
     start = _Bracket(zero, slope, zero + jnp.inf, zero, guess, jnp.int32(0), jnp.bool(False))
-    return lax.while_loop(lambda each: ~each.done & (each.count < _TRIALS), narrow, start).low
+    return lax.while_loop(lambda each: ~each.done & (each.trials < _TRIALS), narrow, start).low
 
 
 def _init(manifold: Manifold, function: Callable[[Point], Array], x: Point) -> _State:

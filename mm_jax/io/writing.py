@@ -14,18 +14,19 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from mm_jax.io.errors import InputError
+from mm_jax.io.numerals import is_plain_number
 
 
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+def check_output(path: Path, inputs: Iterable[Path] = (), *, flag: str = "--out") -> None:
     """Refuse, before any work is done, a path that cannot be written or that is also an input."""
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        raise InputError(f"{path}: this is a folder. Give --out the name of a file.")
+        raise InputError(f"{path}: this is a folder. Give {flag} the name of a file.")
     if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
-        raise InputError(f"{path}: its folder is missing or read-only. Make it, or change --out.")
+        raise InputError(f"{path}: its folder is missing or read-only. Make it, or change {flag}.")
     for source in inputs:
         with suppress(OSError):
             if path.samefile(source):
-                raise InputError(f"{path}: this is also an input. Choose another --out.")
+                raise InputError(f"{path}: this is also an input. Choose another {flag}.")
 
 
 @contextmanager
@@ -77,8 +78,7 @@ def _cell(value: Any) -> Any:
     """Keep a spreadsheet from running a user's text as a formula."""
     if not isinstance(value, str) or not value.lstrip().startswith(("=", "+", "-", "@")):
         return value
-    is_number = value[0] == "-" and value[1:].replace(".", "", 1).isdecimal()
-    return value if is_number else f"'{value}"
+    return value if is_plain_number(value) else f"'{value}"
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -27,7 +27,7 @@ def median_heuristic(distances: Any, *, power: int | float = 1) -> Float[Array, 
     """1 / (power * median ** power): a rate that makes the kernel the same in any units.
 
     That is 1 / median for a Laplace kernel, and 1 / (2 median^2) for a Gaussian one. Zeros are left
-    out, so a matrix's diagonal and repeated points do not count. With nothing else, the median is 1.
+    out, so a matrix's diagonal and repeated points do not count. If all are zero, it takes 1.
 
     Args:
         distances: of any shape, such as `pairwise(manifold.distance, points[:500])`.
@@ -53,7 +53,7 @@ def smallest_definite_rate(distances: Any, *, power: int | float = 1) -> Float[A
         power: static; the kernel's.
 
     Returns:
-        Zero if no rate down to 1/4096 of the median heuristic fails, and infinity if the first does.
+        Zero if no rate down to 1/4096 of the median heuristic fails, or infinity if the first does.
 
     References:
         Feragen and Hauberg, Open problem: kernel methods on manifolds and metric spaces, 2016.

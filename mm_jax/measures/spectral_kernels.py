@@ -27,13 +27,20 @@ def _family(manifold: Manifold) -> tuple[float, float, float]:
     raise TypeError(f"This kernel is for Sphere, SO3 or UnitQuaternions, not for {manifold}.")
 
 
-def _recurrence(a: float, b: float, terms: int) -> tuple[np.ndarray, np.ndarray]:
-    """With R_l(1) = 1: (1 - cos t) R_l = up_l (R_l - R_(l+1)) - down_l (R_(l-1) - R_l)."""
+def _table(a: float, b: float, terms: int) -> np.ndarray:
+    """For each degree: the eigenvalue, the logarithm of its multiplicity, and `up` and `down`.
+
+    With R_l(1) = 1, (1 - cos t) R_l = up_l (R_l - R_(l+1)) - down_l (R_(l-1) - R_l).
+    """
     degree = np.arange(1.0, terms)
     twice = 2 * degree + a + b
     up = 2 * (degree + a + 1) * (degree + a + b + 1) / ((twice + 1) * (twice + 2))
+    up = np.append(2 * (a + 1) / (a + b + 2), up)
     down = 2 * degree * (degree + b) / (twice * (twice + 1))
-    return np.append(2 * (a + 1) / (a + b + 2), up), np.append(0, down)
+    # A multiplicity is the polynomial's inverse squared norm, which the recurrence fixes.
+    columns = degree * (degree + a + b + 1), np.cumsum(np.log(up[:-1] / down)), down
+    eigenvalues, log_multiplicity, down = (np.append(0, column) for column in columns)
+    return np.stack([eigenvalues, log_multiplicity, up, down])
 
 
 @jax.tree_util.register_dataclass
@@ -50,14 +57,10 @@ class SpectralKernel:
     def __call__(self, x: Point, y: Point) -> Array:
         a, b, share = _family(self.manifold)
         versine = share * self.manifold.chordal_distance(x, y) ** 2
-        up, down = _recurrence(a, b, self.terms)
-        degree = np.arange(self.terms)
-        # The multiplicities are the polynomials' inverse squared norms, which the recurrence fixes.
-        log_multiplicity = np.append(0, np.cumsum(np.log(up[:-1] / down[1:])))
-        rate, eigenvalues, log_multiplicity, up, down = (
-            jnp.asarray(array, versine.dtype)
-            for array in (self.rate, degree * (degree + a + b + 1), log_multiplicity, up, down)
+        eigenvalues, log_multiplicity, up, down = jnp.asarray(
+            _table(a, b, self.terms), versine.dtype
         )
+        rate = jnp.asarray(self.rate, versine.dtype)
         rate = jnp.where(rate > 0, rate, jnp.nan)
         if self.smoothness is None:
             log_spectrum = -eigenvalues / (4 * rate)

@@ -4,6 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
@@ -16,7 +17,6 @@ from mm_jax.measures.kernels import raised
 
 # Epsilon comes down to its value by these factors, each solve starting from the one before.
 _COOLING = (64.0, 16.0, 4.0, 1.0)
-_STEPS_PER_CHECK = 10
 
 
 class Transport(NamedTuple):
@@ -38,42 +38,30 @@ class Transport(NamedTuple):
 
 
 def _solve(
-    costs: Array, a: Array, b: Array, epsilon: Array, tolerance: ArrayLike, max_steps: int
+    costs: Array, a: Array, b: Array, epsilon: Array, tolerance: Any, max_steps: int
 ) -> tuple[Array, Array, Array]:
     """The potentials f and g of the plan exp((f_i + g_j - C_ij) / epsilon), and the steps taken."""
     with warnings.catch_warnings():
         # ott imports jaxopt, which warns that it is no longer maintained.
         warnings.simplefilter("ignore", DeprecationWarning)
         from ott.geometry.geometry import Geometry
+        from ott.problems.linear.linear_problem import LinearProblem
+        from ott.solvers.linear.sinkhorn import Sinkhorn
 
-    def potential(weights: Array) -> Array:
-        return jnp.where(weights > 0, 0, -jnp.inf).astype(costs.dtype)
+    def cool(potentials: Any, factor: Any) -> tuple[Any, Any]:
+        solver = Sinkhorn(threshold=tolerance * factor, max_iterations=max_steps)
+        problem = LinearProblem(Geometry(costs, epsilon=factor * epsilon), a, b)
+        with jax.numpy_rank_promotion("allow"):
+            found = solver(problem, init=potentials)
+        return found.potentials, found.n_iters
 
-    def cool(carry: tuple[Array, Array, Array], factor: Array) -> tuple[Any, None]:
-        geometry = Geometry(costs, epsilon=factor * epsilon)
-
-        def sweep(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-            g = geometry.update_potential(*pair, jnp.log(b), axis=0)
-            return geometry.update_potential(pair[0], g, jnp.log(a), axis=1), g
-
-        def unfinished(state: tuple[Array, Array, Array]) -> Array:
-            f, g, steps = state
-            error = jnp.abs(geometry.marginal_from_potentials(f, g, axis=0) - b).sum()
-            return (error > tolerance * factor) & (steps < max_steps / factor)
-
-        def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            return *lax.fori_loop(0, _STEPS_PER_CHECK, sweep, state[:2]), state[
-                2
-            ] + _STEPS_PER_CHECK
-
-        return lax.while_loop(unfinished, advance, advance(carry)), None
-
-    start = potential(a), potential(b), jnp.int32(0)
-    return lax.scan(cool, start, jnp.asarray(_COOLING, costs.dtype))[0]
+    f, g = (jnp.where(weights > 0, 0, -jnp.inf).astype(costs.dtype) for weights in (a, b))
+    (f, g), steps = lax.scan(cool, (f, g), jnp.asarray(_COOLING, costs.dtype))
+    return f, g, jnp.sum(steps)
 
 
 def _with_exact_marginals(plan: Array, a: Array, b: Array) -> Array:
-    """Scale down what is too heavy, and share out the rest (Altschuler, Weed and Rigollet, 2017)."""
+    """Scale down what is too heavy, and share out the rest (Altschuler et al., 2017)."""
     plan *= jnp.minimum(a * reciprocal(plan.sum(axis=1)), 1)[:, None]
     plan *= jnp.minimum(b * reciprocal(plan.sum(axis=0)), 1)[None, :]
     rows, columns = jnp.maximum(a - plan.sum(axis=1), 0), jnp.maximum(b - plan.sum(axis=0), 0)
@@ -101,7 +89,7 @@ def sinkhorn(
         epsilon: in the costs' units. The default is 1/200 of the mean cost, once each row's and
             column's least is taken off. It may be traced.
         tolerance: the mass that may be out of place at convergence.
-        max_steps: static.
+        max_steps: static; for each of four solves, over which epsilon comes down to its value.
 
     References:
         Cuturi, Sinkhorn distances: lightspeed computation of optimal transport, 2013.

@@ -14,16 +14,16 @@ from mm_jax.io.writing import replacing
 
 
 @contextmanager
-def panels(path: Path, count: int, *, columns: int = 3) -> Iterator[list[Axes]]:
-    """A grid of axes, saved as a PNG at the end. Labels are plain text, never TeX."""
+def panels(path: Path, count: int, *, columns: int = 3, scale: float = 1) -> Iterator[list[Axes]]:
+    """A grid of axes, saved at the end. Labels are plain text, never TeX."""
     columns = min(columns, count)
     rows = -(-count // columns)
     style: Any = {"text.parse_math": False, "text.usetex": False, "legend.fontsize": "small"}
     with rc_context(style | {"axes.spines.top": False, "axes.spines.right": False}):
-        figure = Figure(figsize=(4.4 * columns, 3.4 * rows), layout="constrained")
+        figure = Figure(figsize=(4.4 * scale * columns, 3.4 * scale * rows), layout="constrained")
         yield [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
         with replacing(path) as file:
-            figure.savefig(file, format="png", dpi=120)
+            figure.savefig(file, format=path.suffix[1:].casefold(), dpi=120)
 
 
 def logarithmic(axes: Axes, which: str) -> None:

@@ -53,16 +53,16 @@ def progress_bar(description: str) -> Iterator[Advance]:
     yield advance
 
 
-def _shown(value: Any) -> str:
+def _shown(value: Any, digits: str) -> str:
     if value is None:
         return "-"
-    return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
+    return format(value, digits) if isinstance(value, float) else printable(str(value))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, digits: str = ".4f") -> str:
     """Aligned plain text, with numbers to the right. Nothing is cut short, however wide."""
     rows = list(rows)
-    cells = [[_shown(value) for value in row] for row in [header, *rows]]
+    cells = [[_shown(value, digits) for value in row] for row in [header, *rows]]
     columns = range(len(header))
     widths = [max(cell_len(row[column]) for row in cells) for column in columns]
     is_text = [any(isinstance(row[column], str) for row in rows) for column in columns]

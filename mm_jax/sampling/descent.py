@@ -41,7 +41,7 @@ def descend(
     search stalls. So the budget is fixed, and the falling step settles the point.
     """
 
-    def schedule(step: Array) -> Array:
+    def schedule(step: Array) -> ArrayLike:
         return step_size * (1 - step.astype(jnp.result_type(step_size)) / steps) ** 2
 
     optimizer = riemannian_adam(manifold, schedule, b1=0.8, b2=0.9, eps=1e-15)

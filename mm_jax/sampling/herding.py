@@ -142,9 +142,9 @@ def herd(
     """Place `n` points on a manifold in turn, each where it leaves the least MMD to the input.
 
     The t-th minimises -sum_i w_i k(x, x_i) + (k(x, x) / 2 + sum_(j < t) k(x, z_j)) / t, by
-    Riemannian Adam from the best of some input points. It stays there unless Adam does better. Every
-    prefix of the result is a summary too; `refine` gives that up for a lower MMD. Time and memory
-    are linear in the number of input points.
+    Riemannian Adam from the best of some input points. It stays there unless Adam does better.
+    Every prefix of the result is a summary too; `refine` gives that up for a lower MMD. Time and
+    memory are linear in the number of input points.
 
     Args:
         key: draws the candidates.

@@ -64,7 +64,7 @@ def optimal_weights(
 ) -> Weights:
     """The weights v of sum one that minimise the MMD from a summary to the input.
 
-    They minimise v^T K v - 2 v^T z, for the summary's Gram matrix K and z_j = sum_i w_i k(x_i, z_j).
+    They minimise v^T K v - 2 v^T m, for its Gram matrix K and m_j = sum_i w_i k(x_i, z_j).
     A ridge of a few roundings makes repeated points share their weight. Each point that ends with
     no weight costs one more linear solve.
 

@@ -82,7 +82,7 @@ def ot_resample(
     points = as_stack(points)
     weights, size = as_weights(weights, points), count(points)
     source_key, target_key = jax.random.split(key)
-    chosen = jnp.sort(jnp.resize(jax.random.permutation(source_key, size), n))
+    chosen = jnp.sort(jnp.resize(jax.random.permutation(source_key, size), (n,)))
     targets, masses = points, weights
     if multinomial:
         targets = multinomial_resample(target_key, points, size, weights=weights).points

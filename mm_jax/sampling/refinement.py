@@ -12,7 +12,7 @@ from mm_jax.geometry import Manifold, value_and_grad
 from mm_jax.geometry.arguments import require_size
 from mm_jax.geometry.manifold import Point, Tangent, norm
 from mm_jax.geometry.smooth import reciprocal
-from mm_jax.geometry.stacks import as_stack, as_weights, choose, join, scale, take, unless
+from mm_jax.geometry.stacks import as_stack, as_weights, choose, count, join, scale, take, unless
 from mm_jax.measures.kernels import Kernel
 from mm_jax.measures.tiles import kernel_sums
 from mm_jax.sampling.descent import data_length, descend

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from mm_jax.io import InputError, SequenceData
+from mm_jax.io.errors import require_range
 from mm_jax.reports.terminal import Advance, unwatched
 from mm_jax.sequences import MISSING
-from mm_jax.workflows.fitting import FitOptions, check_sizes, classes_of, fit_each, require_range
+from mm_jax.workflows.fitting import FitOptions, check_sizes, classes_of, fit_each
 from mm_jax.workflows.scoring import class_prior, score
 
 

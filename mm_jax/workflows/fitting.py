@@ -14,6 +14,7 @@ import numpy as np
 
 from mm_jax import sequences
 from mm_jax.io import InputError, SequenceData, SequenceModels
+from mm_jax.io.errors import require_range
 from mm_jax.reports.terminal import Advance, unwatched
 from mm_jax.sequences import MISSING, Batch, Learner, pack
 from mm_jax.sequences.batches import PADDING, layout
@@ -33,11 +34,6 @@ MAX_ENTRIES = 2**23
 MAX_HELD = 2**28
 # With fewer pieces to hold out, they would choose the epoch by chance.
 _FEWEST_HELD_OUT = 5
-
-
-def require_range(name: str, value: float | None, low: float, high: float) -> None:
-    if value is not None and not low <= value <= high:
-        raise InputError(f"{name} must be from {low:,} to {high:,}, not {value}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,26 +1,17 @@
 """One small call of every public pure function, on inputs that tend to break gradients."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from mm_jax import geometry, sequences
+from contract import manifold_cases
+from contract.case import Case, drawn
+from mm_jax import geometry, measures, sampling, sequences
 from mm_jax.sequences import processes
 from oracles import complex_normal, some_hmm, some_hqmm
 
-PACKAGES = (geometry, sequences, processes)
-
-
-class Case(NamedTuple):
-    """`function(*arguments)`. Floating arguments are differentiated, unless a reason is given."""
-
-    function: Callable
-    arguments: tuple
-    no_gradient: str | None = None
+PACKAGES = (geometry, measures, sampling, sequences, processes)
 
 
 RECORD = "a record of arrays, which the functions' cases pass in or out"
@@ -31,11 +22,12 @@ EXEMPT = {
     "MISSING": "a constant",
     "pack": "runs on the host, since its output's shape depends on its input's values",
     **dict.fromkeys(["HQMM", "PositionalHQMM", "HMM", "OOM", "Batch"], RECORD),
+    **dict.fromkeys(["Mean", "Minimum", "Transport", "Herded", "Rows"], RECORD),
+    **dict.fromkeys(["Transported", "Weights", "Filtered"], RECORD),
     **dict.fromkeys(processes.__all__, CONSTANT),
 }
 
 rng = np.random.default_rng(0)
-SEED = np.array(0, np.int32)
 POINT = np.linalg.qr(complex_normal(rng, 5, 2))[0]
 AMBIENT = complex_normal(rng, 5, 2)
 ZERO = np.zeros_like(POINT)
@@ -58,6 +50,7 @@ def stiefel_cases():
     yield "tangent", Case(plain.tangent, (POINT, AMBIENT))
     yield "gradient", Case(plain.gradient, (POINT, AMBIENT))
     yield "inner", Case(plain.inner, (POINT, ZERO, ZERO))
+    yield "chordal_distance", Case(plain.chordal_distance, (POINT, POINT))
     yield "exp", Case(plain.exp, (POINT, ZERO))
     yield "transport", Case(plain.transport, (POINT, POINT, plain_tangent()))
     yield "random", drawn(lambda key, x: geometry.Stiefel(5, 2, dtype=x.dtype).random(key), POINT)
@@ -65,13 +58,6 @@ def stiefel_cases():
 
 def plain_tangent():
     return AMBIENT - POINT @ POINT.conj().T @ AMBIENT
-
-
-def drawn(function, *arguments):
-    def call(seed, *arguments):
-        return function(jax.random.key(seed), *arguments)
-
-    return Case(call, (SEED, *arguments), "a sampler")
 
 
 def optimizer_case(make):
@@ -114,6 +100,7 @@ def random_case(function, like, **sizes):
 
 
 CASES = {
+    **manifold_cases.CASES,
     **{f"Stiefel.{name}": case for name, case in stiefel_cases()},
     "riemannian_sgd": optimizer_case(geometry.riemannian_sgd),
     "riemannian_adam": optimizer_case(geometry.riemannian_adam),

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from contract.cases import CASES, EXEMPT, PACKAGES
+from contract.manifold_cases import OPERATIONS
 
 EXPORTS = {name: getattr(package, name) for package in PACKAGES for name in package.__all__}
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -62,8 +63,10 @@ def test_every_operation_of_a_manifold_has_a_case():
     covered = {name.split("-")[0] for name in CASES}
     for name, export in EXPORTS.items():
         if hasattr(export, "retract") and name not in EXEMPT:
+            called = {f"{name}.{each}" for each in OPERATIONS if f"{name}.operations" in covered}
             methods = inspect.getmembers(export, inspect.isfunction)
-            assert {f"{name}.{method}" for method, _ in methods if method[0] != "_"} <= covered
+            wanted = {f"{name}.{method}" for method, _ in methods if method[0] != "_"}
+            assert wanted <= covered | called
 
 
 @pytest.mark.parametrize("name", [name for name in EXPORTS if callable(EXPORTS[name])])

@@ -1,0 +1,31 @@
+"""Means over repeats, and their curves against a size."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from mm_jax.reports.figures import logarithmic
+
+Rows: TypeAlias = list[dict[str, Any]]
+
+
+def mean_and_error(name: str, values: np.ndarray) -> dict[str, float]:
+    """The mean under `name`, and its standard error, which is NaN for a single value."""
+    error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+    return {name: float(values.mean()), f"{name}_sem": float(error)}
+
+
+def plot_curves(axes: Axes, rows: Rows, group: str, x: str, y: str, order: Sequence[str]) -> None:
+    """One curve with error bars for each group, on log scales. `order` fixes their colours."""
+    for index, name in enumerate(order):
+        own = sorted((row for row in rows if row[group] == name), key=lambda row: row[x])
+        if own:
+            places, means, errors = ([row[key] for row in own] for key in (x, y, f"{y}_sem"))
+            axes.errorbar(places, means, np.nan_to_num(errors), fmt=f".-C{index}", label=name)
+    logarithmic(axes, "x")
+    logarithmic(axes, "y")
+    if rows:
+        axes.legend()

@@ -1,0 +1,195 @@
+"""From a file's points to a few that stand for them, with how well they do."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mm_jax.geometry import SPD, UnitQuaternions, pairwise
+from mm_jax.io.errors import InputError, require_range
+from mm_jax.measures import geodesic_kernel, median_heuristic, smallest_definite_rate
+from mm_jax.measures.tiles import kernel_sums
+from mm_jax.reports.terminal import Advance, unwatched
+from mm_jax.sampling import herd, herd_rows, optimal_weights, refine
+from mm_jax.workflows import effort
+from mm_jax.workflows.charts import Chart
+
+_herd = jax.jit(herd, static_argnames=("n", "steps", "candidates"))
+_herd_rows = jax.jit(herd_rows, static_argnames=("n", "replace", "candidates"))
+_refine = jax.jit(refine, static_argnames=("steps", "batch_size"))
+_optimal_weights = jax.jit(optimal_weights)
+_kernel_sums = jax.jit(kernel_sums)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HerdOptions:
+    """The options of `mm-jax herd`, whose help describes them."""
+
+    n: int
+    rate: float | None = None
+    seed: int = 0
+    select: bool = False
+    refine: bool = True
+    steps: int | None = None
+    optimal_weights: bool = False
+
+    def __post_init__(self) -> None:
+        require_range("-n", self.n, 1, 2000 if self.optimal_weights else 10_000)
+        require_range("--seed", self.seed, 0, 2**31 - 1)
+        require_range("--steps", self.steps, 0, 100_000)
+        if self.rate is not None and not 0 < self.rate < math.inf:
+            raise InputError(f"--rate must be a positive number, not {self.rate}.")
+
+
+class Summary(NamedTuple):
+    """`mmd_error` is the standard error of an estimated MMD, and None for an exact one."""
+
+    points: np.ndarray
+    rows: np.ndarray | None  # with `select`
+    weights: np.ndarray | None  # with `optimal_weights`
+    rate: float
+    mmd: float
+    mmd_error: float | None
+    random_mmd: float
+    double: bool
+    notes: list[str]
+
+
+def _spread_evenly(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """One row from each of `count` equal slices of the weight. Even steps could follow a period."""
+    totals = np.cumsum(weights)
+    return np.searchsorted(
+        totals, (np.arange(1, count + 1) - rng.random(count)) / count * totals[-1]
+    )
+
+
+@jax.jit
+def _rates(manifold: Any, sample: jax.Array) -> tuple[jax.Array, jax.Array | float]:
+    distances = pairwise(manifold.distance, sample)
+    always_definite = not isinstance(manifold, SPD | UnitQuaternions)
+    return median_heuristic(distances), 0.0 if always_definite else smallest_definite_rate(
+        distances
+    )
+
+
+def _choose_rate(
+    chart: Chart, weights: np.ndarray, given: float | None
+) -> tuple[float, bool, list[str]]:
+    """The rate in the chart's units, whether it takes double precision, and any warning."""
+    # The rate must not follow the seed, or the MMDs of two seeds could not be compared.
+    rows = _spread_evenly(weights, effort.rate_sample(chart.manifold), np.random.default_rng(0))
+    with jax.enable_x64(True):
+        median, least = map(float, _rates(chart.manifold, chart.points[rows]))
+    # The threshold of definiteness creeps up with the number of points, hence the margin.
+    rate = max(median, 2 * min(least, 10 * median)) if given is None else given * chart.unit
+    if not 1e-9 < rate / median < 1e9:
+        raise InputError(
+            f"--rate {given:g} is far from these data's scale. Try {median / chart.unit:.3g}."
+        )
+    notes = []
+    if rate < least:
+        notes.append(
+            f"Warning: at this rate the kernel is not positive definite on the data, so the MMD "
+            f"may mislead. Give --rate {2 * least / chart.unit:.2g} or more."
+        )
+    # Single precision can neither place points in a tight cluster, nor resolve a flat kernel.
+    return rate, chart.needs_double or max(median, rate) > 1e3 or rate < median / 20, notes
+
+
+def _place(
+    manifold: Any, kernel: Any, points: Any, shares: Any, options: HerdOptions, plan: effort.Effort
+) -> jax.Array:
+    herd_key, refine_key = jax.random.split(jax.random.key(options.seed))
+    steps = plan.steps if options.steps is None else options.steps
+    # Refinement ends as low from rows as from Algorithm 3's points, which take far longer to find.
+    start = partial(_herd, steps=0 if options.refine else steps, candidates=plan.candidates)
+    placed = start(herd_key, manifold, kernel, points, options.n, weights=shares).points
+    if not options.refine or not steps:
+        return placed
+    move = partial(_refine, steps=steps, batch_size=plan.batch_size)
+    return move(refine_key, manifold, kernel, points, placed, weights=shares).points
+
+
+def _score(
+    kernel: Any, points: Any, shares: Any, summary: Any, own: Any, scored: int, seed: int
+) -> tuple[float, float | None, float]:
+    """The squared MMD, its standard error if it is an estimate, and the input's mean kernel.
+
+    It is the mean of the witness function over the input, less that over the summary. The witness
+    is small everywhere, so sampling it is far more accurate than sampling the input's own term.
+    """
+    exact = scored >= len(points)
+    rows = np.arange(len(points))
+    if not exact:
+        rows = _spread_evenly(shares.astype(float), scored, np.random.default_rng(seed))
+    places = np.concatenate([points[rows], summary])
+    data, few = (
+        np.asarray(_kernel_sums(kernel, places, *each), float)
+        for each in ((points, shares), (summary, own))
+    )
+    witness, means = np.split(data - few, [len(rows)]), shares if exact else None
+    square = np.average(witness[0], weights=means) - np.average(witness[1], weights=own)
+    error = None if exact else float(witness[0].std(ddof=1) / math.sqrt(scored))
+    return float(square), error, float(np.average(data[: len(rows)], weights=means))
+
+
+def summarise(
+    chart: Chart,
+    weights: np.ndarray | None,
+    options: HerdOptions,
+    *,
+    largest: int = 0,
+    advance: Advance = unwatched,
+) -> Summary:
+    """Summarise one label's points. `largest` is the most rows that any label has."""
+    rows, manifold = len(chart.points), chart.manifold
+    shares = np.ones(rows) if weights is None else weights / weights.max()
+    rate, double, notes = _choose_rate(chart, shares, options.rate)
+    double = double or bool(jax.config.read("jax_enable_x64"))
+    size, dtype = effort.padded_size(manifold, rows, max(largest, rows)), float if double else "f4"
+    points = chart.points[np.minimum(np.arange(size), rows - 1)].astype(dtype)
+    shares = np.pad(shares / shares.sum(), (0, size - rows)).astype(dtype)
+    plan = effort.plan(manifold, size, options.n, select=options.select, refine=options.refine)
+    advance(0.15)
+    with jax.enable_x64(double):
+        kernel, chosen = geodesic_kernel(manifold, np.asarray(rate, dtype)), None
+        if options.select and weights is None and rows <= options.n:
+            chosen = np.arange(rows)
+        elif options.select:
+            pick = partial(_herd_rows, replace=weights is not None, candidates=plan.candidates)
+            key = jax.random.key(options.seed)
+            chosen = np.asarray(pick(key, kernel, points, options.n, weights=shares).indices)
+        summary = np.asarray(
+            _place(manifold, kernel, points, shares, options, plan)
+            if chosen is None
+            else points[chosen]
+        )
+        advance(0.6)
+        own = np.full(n := len(summary), 1 / n, dtype)
+        if options.optimal_weights:
+            own = np.asarray(_optimal_weights(kernel, points, summary, weights=shares).weights)
+        square, error, mean = _score(
+            kernel, points, shares, summary, own, plan.scored, options.seed
+        )
+        advance(0.25)
+    if not math.isfinite(square):
+        raise InputError(
+            "The distances are beyond double precision. For matrices, give --ridge 1e-6."
+        )
+    # A random subset's squared MMD has a known mean. Without weights, no row is drawn twice.
+    left = (rows - n) / max(rows - 1, 1) if weights is None and n <= rows else 1
+    mmd = math.sqrt(max(square, 0))
+    return Summary(
+        points=chart.restore(summary.astype(float)),
+        rows=chosen,
+        weights=own.astype(float) / own.astype(float).sum() if options.optimal_weights else None,
+        rate=options.rate or rate / chart.unit,
+        mmd=mmd,
+        mmd_error=None if error is None else math.sqrt(mmd**2 + error) - mmd,
+        random_mmd=math.sqrt(max(1 - mean, 0) * left / n),
+        double=double,
+        notes=notes,
+    )

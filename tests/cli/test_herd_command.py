@@ -1,0 +1,194 @@
+import itertools
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+
+from mm_jax.workflows import effort
+from mm_jax.workflows.charts import chart
+from mm_jax.workflows.summaries import HerdOptions, summarise
+
+
+@pytest.fixture
+def herd(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def herd(path, flags):
+        status, out, err = command("herd", path, *flags.split(), "--json")
+        assert status == 0, err
+        return json.loads(out)
+
+    return herd
+
+
+def dense_mmd(distance, rate, x, z, weights=None):
+    weights = np.full(len(z), 1 / len(z)) if weights is None else weights
+
+    def gram(a, b):
+        return np.exp(-rate * distance(a, b))
+
+    return np.sqrt(gram(x, x).mean() + weights @ (gram(z, z) @ weights - 2 * gram(z, x).mean(1)))
+
+
+def arcs(x, z):
+    def vectors(degrees):
+        lat, lon = np.radians(degrees).T
+        return np.c_[np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+
+    return 2 * np.arcsin(cdist(vectors(x), vectors(z)) / 2)
+
+
+def load(path, columns=None):
+    return np.loadtxt(path, delimiter=",", skiprows=1, usecols=columns, ndmin=2)
+
+
+def test_the_trajectory_reaches_its_target(herd, data_file):
+    path = data_file("manifolds/tum_fr2_desk_groundtruth.txt")
+    flags = "--manifold rotation -n 100 --rate 2 --out out.csv"
+    report = herd(path, flags + " --plot out.png")
+    assert Path("out.csv").read_text().startswith("qx,qy,qz,qw\n")
+    assert_allclose(np.linalg.norm(load("out.csv"), axis=1), np.ones(100))
+    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+    rows = herd(path, flags + " --select")
+    assert report["mmd"] < min(0.9 * rows["mmd"], 0.25 * report["random_mmd"])
+    picked = {line.replace(",", " ") for line in Path("out.csv").read_text().splitlines()[1:]}
+    assert len(picked & set(path.read_text().splitlines())) == 100
+
+
+def test_earthquakes(herd, command, data_file):
+    path = data_file("manifolds/usgs_earthquakes_2018_week.csv")
+    report = herd(path, "--manifold sphere -n 30 --out out.csv --optimal-weights")
+    places, weights = np.hsplit(load("out.csv"), [2])
+    exact = dense_mmd(arcs, report["rate"], load(path, (2, 3)), places, weights.ravel())
+    assert_allclose(report["mmd"], exact, rtol=1e-3)
+    assert (
+        exact
+        < dense_mmd(arcs, report["rate"], load(path, (2, 3)), places)
+        < report["random_mmd"] / 2
+    )
+
+    before = Path("out.csv").read_bytes()
+    status, out, err = command(
+        "herd", path, "--manifold=sphere", "-n5", "--out=out.csv", "--weights=mag"
+    )
+    assert (status, out, Path("out.csv").read_bytes()) == (2, "", before)
+    assert "line 77" in err
+
+
+def test_singular_covariances_are_named_and_a_ridge_mends_them(herd, command, data_file):
+    path = data_file("manifolds/seattle_monthly_covariances.csv")
+    flags = "--manifold spd --metric log_euclidean -n 4 --out out.csv"
+    status, _, err = command("herd", path, *flags.split())
+    assert (status, "line 9" in err, "--ridge 1e-06" in err) == (2, True, True)
+    report = herd(path, flags + " --ridge 1e-6")
+
+    def distance(*both):
+        return cdist(*([scipy.linalg.logm(m).ravel() for m in each] for each in both))
+
+    matrices = load(path, range(2, 18)).reshape(-1, 4, 4)
+    matrices += 1e-6 / 4 * np.trace(matrices, axis1=1, axis2=2)[:, None, None] * np.eye(4)
+    exact = dense_mmd(distance, report["rate"], matrices, load("out.csv").reshape(-1, 4, 4))
+    assert_allclose(report["mmd"], exact, rtol=1e-4)
+
+
+def affine(x, z):
+    return np.array([[np.linalg.norm(np.log(scipy.linalg.eigvalsh(a, b))) for b in z] for a in x])
+
+
+def bures(x, z):
+    x, z = np.linalg.cholesky(x)[:, None], np.linalg.cholesky(z)[None]
+    overlap = np.linalg.svd(x.mT @ z, compute_uv=False).sum(-1)
+    return np.sqrt(np.abs(np.sum(x**2, (2, 3)) + np.sum(z**2, (2, 3)) - 2 * overlap))
+
+
+@pytest.mark.parametrize(
+    ("metric", "distance"),
+    [
+        ("affine_invariant", affine),
+        pytest.param("bures_wasserstein", bures, marks=pytest.mark.slow),
+    ],
+)
+def test_eeg_covariances_switch_to_double_precision(herd, metric, distance):
+    rng = np.random.default_rng(0)
+    mixing = np.linalg.qr(rng.normal(size=(64, 64)))[0] * np.geomspace(4e-6, 4e-9, 64)
+    signals = mixing @ rng.normal(size=(8, 64, 256))
+    np.save("eeg.npy", matrices := signals @ signals.mT / 256)
+    report = herd("eeg.npy", f"--manifold spd --metric {metric} -n 2 --steps 20 --out out.npy")
+    assert (report["precision"], np.load("out.npy").shape) == ("float64", (2, 64, 64))
+    exact = dense_mmd(distance, report["rate"], matrices, np.load("out.npy"))
+    assert_allclose(report["mmd"], exact, rtol=1e-4)
+    assert exact < 0.95 * report["random_mmd"]
+    assert not jax.config.jax_enable_x64
+
+
+def test_each_label_is_herded_apart_with_its_weights(herd):
+    rows = [
+        (1e9, 3, "$a$"),
+        (1e9 + 1, 1, "$a$"),
+        (1e9 + 50, 0, "$a$"),
+        (-4, 1, "=b"),
+        (-2, 1, "=b"),
+    ]
+    Path("in.csv").write_text("x,w,kind\n" + "".join(f"{x},{w},{kind}\n" for x, w, kind in rows))
+    flags = "--manifold euclidean -n 4 --weights w --by kind --out out.csv --plot out.svg"
+    for more in "", " --select":
+        report = herd("in.csv", flags + more)
+        assert [(group["label"], group["rows"]) for group in report["groups"]] == [
+            ("$a$", 3),
+            ("=b", 2),
+        ]
+        lines = Path("out.csv").read_text().splitlines()
+        assert [line.split(",")[-1] for line in lines] == ["kind", *["$a$"] * 4, *["'=b"] * 4]
+        expected = [[1e9, 1e9, 1e9, 1e9 + 1], [-4, -4, -2, -2]]
+        assert_allclose(np.sort(load("out.csv", 0).reshape(2, 4)), expected, rtol=0, atol=1e-3)
+
+
+def test_the_random_baseline_is_the_mean_over_all_subsets():
+    points = np.random.default_rng(0).normal(size=(7, 2))
+    found = summarise(chart("euclidean", "", points), None, HerdOptions(n=3, select=True))
+    squares = [
+        dense_mmd(cdist, found.rate, points, np.array(z)) ** 2
+        for z in itertools.combinations(points, 3)
+    ]
+    assert_allclose(found.random_mmd**2, np.mean(squares), rtol=1e-5)
+
+
+def test_a_large_input_gets_an_estimate_within_its_stated_error(monkeypatch):
+    monkeypatch.setattr(effort, "_STAGE", 2e6)
+    points = np.random.default_rng(0).normal(size=(3000, 2))
+    for seed in range(5):
+        found = summarise(
+            chart("euclidean", "", points), None, HerdOptions(n=20, select=True, seed=seed)
+        )
+        exact = dense_mmd(cdist, found.rate, points, found.points)
+        assert abs(found.mmd - exact) < 4 * found.mmd_error < exact / 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-n 0", "-n must be"),
+        ("-n 10001", "-n must be"),
+        ("-n 3 --select", "only 2 rows"),
+        ("--rate -1", "--rate must be"),
+        ("--rate 1e30", "far from"),
+        ("--order wxyz", "--manifold rotation"),
+        ("--metric log_euclidean", "--manifold spd"),
+        ("--plot out.txt", ".png"),
+        ("--plot absent/out.png", "--plot"),
+        ("--out in.csv", "also an input"),
+        ("--by x --out out.npy", "no place for labels"),
+    ],
+)
+def test_bad_flags_write_nothing(herd, command, flags, message):
+    Path("in.csv").write_text("x,y\n1,2\n3,5\n")
+    status, out, err = command(
+        "herd", "in.csv", *f"--manifold euclidean -n 1 --out out.csv {flags}".split()
+    )
+    assert (status, out, list(Path().iterdir())) == (2, "", [Path("in.csv")])
+    assert message in err

@@ -1,0 +1,152 @@
+"""Cases for manifolds, measures and sampling: coincident points, zero steps and zero weights."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from contract.case import Case, drawn
+from mm_jax import geometry, measures, sampling
+
+# The arguments of each operation, from two points and a tangent.
+OPERATIONS = {
+    "project": "x",
+    "tangent": "xy",
+    "gradient": "xy",
+    "inner": "xvv",
+    "distance": "xy",
+    "chordal_distance": "xy",
+    "retract": "xv",
+    "exp": "xv",
+    "log": "xy",
+    "transport": "xyv",
+}
+SPHERE, POLE = geometry.Sphere(3), np.eye(3)[2]
+POINTS = np.array([POLE, POLE, [0.6, 0, 0.8], [0, 0.8, 0.6]])
+WEIGHTS, RATE = np.array([1.0, 2, 0, 1]), np.array(2.0)
+QUATERNIONS = np.pad(POINTS[:, ::-1], ((0, 0), (0, 1)))
+DISTANCES = 1 - np.eye(3)
+MANIFOLDS = {
+    "Euclidean": (geometry.Euclidean(3), POLE),
+    "Sphere": (SPHERE, POLE),
+    "SO3": (geometry.SO3(), np.eye(3)),
+    "UnitQuaternions": (geometry.UnitQuaternions(), QUATERNIONS[0]),
+    "Simplex": (geometry.Simplex(3), np.array([0.5, 0.5, 0])),
+    "Product": (geometry.Product(geometry.Euclidean(3), geometry.Euclidean(3)), (POLE, POLE)),
+    "SPD-small": (geometry.SPD(2), np.eye(2)),
+    "SPD-large": (geometry.SPD(5), np.eye(5)),
+    "SPD-log": (geometry.SPD(2, metric="log_euclidean"), np.eye(2)),
+    "SPD-bures": (geometry.SPD(2, metric="bures_wasserstein"), np.eye(2)),
+}
+
+
+def operations(manifold, x, y, v):
+    given = {"x": x, "y": y, "v": v}
+    return [getattr(manifold, name)(*map(given.get, takes)) for name, takes in OPERATIONS.items()]
+
+
+def manifold_cases():
+    for label, (manifold, x) in MANIFOLDS.items():
+        name, _, variant = label.partition("-")
+        zero = jax.tree.map(np.zeros_like, x)
+        yield f"{name}.operations-{variant}", Case(partial(operations, manifold), (x, x, zero))
+
+        def random(key, like, manifold=manifold):
+            # Draws have JAX's default precision, so make that the case's.
+            with jax.enable_x64(like.dtype == jnp.float64):
+                return manifold.random(key)
+
+        if variant in ("", "small"):
+            yield f"{name}.random", drawn(random, RATE)
+
+
+def kernel_case(make):
+    return Case(lambda rate, x, y: make(SPHERE, rate)(x, y), (RATE, POINTS, POINTS))
+
+
+def two_sets(function):
+    def call(rate, x, y, weights):
+        kernel = measures.geodesic_kernel(SPHERE, rate)
+        return function(kernel, x, y, x_weights=weights, y_weights=weights)
+
+    return Case(call, (RATE, POINTS, POINTS, WEIGHTS))
+
+
+def on_manifold(function):
+    return two_sets(lambda kernel, *sets, **weights: function(SPHERE, *sets, **weights))
+
+
+def weighted(function, manifold=SPHERE, points=POINTS):
+    return Case(lambda x, weights: function(manifold, x, weights=weights), (points, WEIGHTS))
+
+
+def sampler(function, *leading, n=2, **options):
+    def call(key, rate, points, weights):
+        given = {"manifold": SPHERE, "kernel": measures.chordal_kernel(SPHERE, rate)}
+        last = points[:2] if n is None else n
+        return function(key, *map(given.get, leading), points, last, weights=weights, **options)
+
+    return drawn(call, RATE, POINTS, WEIGHTS)
+
+
+def filtered(particles, observations, weights):
+    return sampling.particle_filter(
+        jax.random.key(0),
+        SPHERE,
+        particles,
+        observations,
+        transition=lambda key, x: x,
+        log_likelihood=lambda x, y: jnp.sum(x * y),
+        weights=weights,
+        threshold=1,
+    )
+
+
+def minimum(x):
+    return geometry.conjugate_gradient(SPHERE, lambda x: -x[0], x).point
+
+
+CASES = {
+    **dict(manifold_cases()),
+    "pairwise": Case(partial(geometry.pairwise, SPHERE.distance), (POINTS,)),
+    "quaternion_to_matrix": Case(
+        partial(geometry.quaternion_to_matrix, order="xyzw"), (QUATERNIONS,)
+    ),
+    "matrix_to_quaternion": Case(
+        partial(geometry.matrix_to_quaternion, order="xyzw"), (np.eye(3),)
+    ),
+    "rotation_vector_to_matrix": Case(geometry.rotation_vector_to_matrix, (np.zeros(3),)),
+    "matrix_to_rotation_vector": Case(
+        geometry.matrix_to_rotation_vector, (np.diag([1.0, -1, -1]),)
+    ),
+    "chordal_mean": weighted(geometry.chordal_mean, geometry.UnitQuaternions(), QUATERNIONS),
+    "frechet_mean": weighted(geometry.frechet_mean, points=np.tile(POLE, (4, 1))),
+    "cayley_mean": weighted(geometry.cayley_mean, geometry.UnitQuaternions(), QUATERNIONS),
+    "conjugate_gradient": Case(minimum, (POLE,), "a search in a while loop"),
+    "geodesic_kernel": kernel_case(measures.geodesic_kernel),
+    "chordal_kernel": kernel_case(partial(measures.chordal_kernel, power=0.5)),
+    "heat_kernel": kernel_case(measures.heat_kernel),
+    "matern_kernel": kernel_case(measures.matern_kernel),
+    "median_heuristic": Case(measures.median_heuristic, (DISTANCES,)),
+    "smallest_definite_rate": Case(measures.smallest_definite_rate, (DISTANCES,), "a bisection"),
+    "mmd": two_sets(measures.mmd),
+    "squared_mmd": two_sets(partial(measures.squared_mmd, unbiased=True)),
+    "energy_distance": on_manifold(measures.energy_distance),
+    "wasserstein": on_manifold(partial(measures.wasserstein, power=2, epsilon=0.1)),
+    "sinkhorn": Case(lambda costs, a: measures.sinkhorn(costs, x_weights=a), (POINTS, WEIGHTS)),
+    "effective_sample_size": Case(sampling.effective_sample_size, (WEIGHTS,)),
+    "multinomial_resample": sampler(sampling.multinomial_resample),
+    "systematic_resample": sampler(sampling.systematic_resample),
+    "ot_resample": sampler(sampling.ot_resample, "manifold"),
+    "herd_rows": sampler(sampling.herd_rows, "kernel", candidates=3),
+    "herd": sampler(sampling.herd, "manifold", "kernel", steps=2),
+    "flat_herd": sampler(sampling.flat_herd, "manifold", "kernel", steps=2),
+    "refine": sampler(sampling.refine, "manifold", "kernel", n=None, steps=2, batch_size=3),
+    "optimal_weights": two_sets(
+        lambda kernel, x, y, x_weights, y_weights: sampling.optimal_weights(
+            kernel, x, y[1:], weights=x_weights
+        )
+    ),
+    "particle_filter": Case(filtered, (POINTS, POINTS, WEIGHTS)),
+}
