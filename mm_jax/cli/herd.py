@@ -172,7 +172,8 @@ def herd(
         check_output(plot, [file], flag="--plot")
     data = point_files.read_points(file, manifold, **vars(reading))
     _check_result_fits(data, options, out)
-    say(data.describe())
+    for note in data.notes():
+        say(note)
     largest = max(map(len, data.groups.values()))
     with progress_bar("Herding") as advance:
         summaries = {

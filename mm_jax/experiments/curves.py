@@ -24,7 +24,9 @@ def plot_curves(axes: Axes, rows: Rows, group: str, x: str, y: str, order: Seque
         own = sorted((row for row in rows if row[group] == name), key=lambda row: row[x])
         if own:
             places, means, errors = ([row[key] for row in own] for key in (x, y, f"{y}_sem"))
-            axes.errorbar(places, means, np.nan_to_num(errors), fmt=f".-C{index}", label=name)
+            # Hollow markers of different shapes stay visible where curves coincide.
+            style = f"{'osD^v<>px+'[index % 10]}-C{index % 10}"
+            axes.errorbar(places, means, np.nan_to_num(errors), fmt=style, mfc="none", label=name)
     logarithmic(axes, "x")
     logarithmic(axes, "y")
     if rows:

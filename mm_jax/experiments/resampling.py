@@ -96,6 +96,7 @@ def _resampler(config: Settings, name: str, method: str) -> Callable[..., list[j
         options["weighted_source"] = method == "ot_as_printed"
         if method == "ot_cayley":
             options |= {"centroid": geometry.cayley_mean, "epsilon": config.cayley_epsilon}
+        options["epsilon"] *= math.pi  # the largest cost
         size, (key, shuffle_key) = max(most, len(points)), jax.random.split(key)
         moved = sampling.ot_resample(key, m, points, size, weights=weights, **options).points
         return jax.random.permutation(shuffle_key, moved)

@@ -110,6 +110,17 @@ def _step(manifold: Manifold, function: Callable[[Point], Array], state: _State)
     return new._replace(direction=direction, length=length, steps=state.steps + 1)
 
 
+def _gradient_noise(manifold: Manifold, function: Callable[[Point], Array], state: _State) -> Array:
+    """How much the gradient changes when the point is rounded differently."""
+
+    def shaken(leaf: Array) -> Array:
+        signs = jnp.resize(jnp.array([1, -1, -1, 1, -1], leaf.dtype), leaf.shape)
+        return leaf * (1 + 8 * float(jnp.finfo(leaf.dtype).eps) * signs)
+
+    other = _init(manifold, function, jax.tree.map(shaken, state.point)).gradient
+    return norm(manifold, state.point, optax.tree.sub(other, state.gradient))
+
+
 def conjugate_gradient(
     manifold: Manifold,
     function: Callable[[Point], Array],
@@ -127,8 +138,8 @@ def conjugate_gradient(
         manifold: any manifold, real or complex.
         function: static; from one point to a real scalar.
         initial: one point. For several starts use `vmap`.
-        tolerance: stop when the gradient's norm is this share of what it was at the start. The
-            default is 1e-4 in float32, and 1e-9 in float64.
+        tolerance: stop when the gradient's norm is this share of what it was at the start, or is
+            down to rounding. The default is 1e-4 in float32, and 1e-9 in float64.
         max_steps: static.
 
     References:
@@ -148,7 +159,7 @@ def conjugate_gradient(
 
     if tolerance is None:
         tolerance = 1e-9 if start.length.dtype == jnp.float64 else 1e-4
-    goal = tolerance * residual(start)
+    goal = tolerance * residual(start) + _gradient_noise(manifold, function, start)
     end = lax.while_loop(
         lambda state: (residual(state) > goal) & (state.length > 0) & (state.steps < max_steps),
         partial(_step, manifold, function),

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from mm_jax.geometry.arguments import operation, require_size
@@ -17,7 +16,7 @@ from mm_jax.geometry.smooth import (
     root,
     squared_distance,
 )
-from mm_jax.geometry.sphere import ARC_OVER_SINE, across, carry, great_circle
+from mm_jax.geometry.sphere import ARC_OVER_SINE, across, carry, great_circle, normalized
 
 
 def _chord(x: Array, y: Array) -> Array:
@@ -67,8 +66,11 @@ class Simplex:
     @operation
     def project(self, ambient: Vector) -> Vector:
         """The nearest probability vector in the Euclidean norm, which may have zeros."""
-        nearest = jax.vmap(optax.projections.projection_simplex)(ambient.reshape(-1, self.size))
-        return nearest.reshape(ambient.shape)
+        ambient -= ambient.max(axis=-1, keepdims=True)
+        # Each k gives the level that is right if the k largest survive. The highest is true.
+        totals = jnp.cumsum(jnp.sort(ambient, descending=True), axis=-1)
+        levels = (totals - 1) / jnp.cumsum(jnp.ones_like(ambient), axis=-1)
+        return jnp.maximum(ambient - levels.max(axis=-1, keepdims=True), 0)
 
     @operation
     def tangent(self, x: Vector, ambient: Vector) -> Vector:
@@ -98,10 +100,8 @@ class Simplex:
 
     @operation
     def retract(self, x: Vector, v: Vector) -> Vector:
-        """x exp(v / x) over its sum, which never reaches the boundary in exact arithmetic."""
-        growth = jnp.where(x == 0, -jnp.inf, v * reciprocal(x))
-        grown = x * jnp.exp(growth - jax.lax.stop_gradient(growth.max(axis=-1, keepdims=True)))
-        return grown / grown.sum(axis=-1, keepdims=True)
+        """The sphere's retraction of sqrt(x), squared. It is reflected at the boundary."""
+        return normalized(root(x) + _on_sphere(x, v)) ** 2
 
     @operation
     def exp(self, x: Vector, v: Vector) -> Vector:

@@ -6,17 +6,26 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from mm_jax.geometry.linalg import einsum
 from mm_jax.geometry.manifold import Point
 
 
+def _on_host(values: Any) -> Any:
+    """Whole numbers from the host as floats, before JAX can wrap them to 32 bits."""
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)):
+        return values
+    array = np.asarray(values)
+    return array.astype(float) if array.dtype.kind in "iu" else array
+
+
 def as_point(point: Any) -> Point:
     """Floating JAX arrays. A list is read as an array, and a tuple or a dict as parts."""
 
     def floating(part: Any) -> Array:
-        array = jnp.asarray(part)
+        array = jnp.asarray(_on_host(part))
         return array.astype(jnp.result_type(float, array))
 
     return jax.tree.map(floating, point, is_leaf=lambda part: isinstance(part, list))
@@ -81,6 +90,10 @@ def as_weights(
     size, dtype = count(points), real_dtype(points)
     if weights is None:
         return jnp.full(size, 1 / size, dtype)
+    weights = _on_host(weights)
+    if normalize and isinstance(weights, np.ndarray) and 0 < np.abs(weights).sum() < np.inf:
+        # Likelihoods are often beyond the range of float32.
+        weights = weights / np.abs(weights).max()
     weights = jnp.asarray(weights)
     chex.assert_shape(weights, (size,))
     weights = weights.astype(jnp.result_type(weights, dtype))

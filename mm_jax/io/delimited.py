@@ -17,15 +17,21 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def find_delimiter(lines: list[Line]) -> str | None:
-    """The mark that half the lines or more have outside quotes; " " stands for any white space."""
+def common_marks(lines: list[Line]) -> list[str]:
+    """The marks that half the lines or more have outside quotes; " " stands for any white space."""
     sample = [_QUOTED.sub("x", line.text) for line in lines[:: len(lines) // _SAMPLE + 1]]
-    # A cell may hold commas or spaces of its own, so the rarer marks come first.
-    for mark in "\t;,| ":
+
+    def is_common(mark: str) -> bool:
         having = sum(mark in (text.strip() if mark.isspace() else text) for text in sample)
-        if having and 2 * having >= len(sample):
-            return mark
-    return None
+        return having > 0 and 2 * having >= len(sample)
+
+    # A cell may hold commas or spaces of its own, so the rarer marks come first.
+    return [mark for mark in "\t;,| " if is_common(mark)]
+
+
+def find_delimiter(lines: list[Line]) -> str | None:
+    """The likeliest of the `common_marks`."""
+    return next(iter(common_marks(lines)), None)
 
 
 def split_rows(path: Path, lines: list[Line], delimiter: str | None) -> list[Row]:

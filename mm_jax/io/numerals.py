@@ -4,8 +4,9 @@ import re
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_MISSING = {"nan", "-nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "+inf", "?"}
-_SYMBOLS = str.maketrans({"\N{MINUS SIGN}": "-", "°": "", "D": "e", "d": "e"})
+_MISSING = {"nan", "-nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "+inf", "?", "-"}
+_SYMBOLS = str.maketrans({"\N{MINUS SIGN}": "-", "°": ""})
+_FORTRAN = re.compile(r"(?<=\d)[dD](?=[+-]\d+$)")
 
 
 def is_plain_number(cell: str) -> bool:
@@ -18,7 +19,7 @@ def is_missing(cell: str) -> bool:
 
 
 def _respelled(cell: str, decimal_comma: bool) -> str:
-    text = cell.translate(_SYMBOLS)
+    text = _FORTRAN.sub("e", cell.translate(_SYMBOLS))
     if decimal_comma and "," in text:
         text = re.sub(r"[. ](?=\d{3})(?=.*,)", "", text).replace(",", ".")
     elif _GROUPED.fullmatch(text):

@@ -13,11 +13,11 @@ from mm_jax.io.delimited import find_column
 from mm_jax.io.errors import InputError
 from mm_jax.io.number_tables import NumberTable
 
-_PLACE = r"(.*[\W_]|decimal|)({})(?:[\W_]*(?:deg|degrees|dd|rad|radians))?"
-_LATITUDE = re.compile(_PLACE.format("lat|latitude"))
-_LONGITUDE = re.compile(_PLACE.format("lon|lng|long|longitude"))
+_PLACE = r"(.*[\W_]|decimal|)(?:{})([\W_].*|deg|rad|)"
+_LATITUDE = re.compile(_PLACE.format("lat|latitude|dec|declination"))
+_LONGITUDE = re.compile(_PLACE.format("lon|lng|long|longitude|ra|right.ascension"))
 _ENTRY = re.compile(r"(.*?)(\d+)[\W_]+(\d+)\]?|(\D*)(\d)(\d)|(.*)([xyz])([xyz])")
-_BOOKKEEPING = re.compile(r"|unnamed: \d+|(.*[\W_])?(id|index|timestamp)")
+_IDENTIFIER = re.compile(r"#?|unnamed: \d+|(.*[\W_])?(id|index)")
 _WANTED = {
     "sphere": "latitude and longitude, in that order, or the coordinates of a unit vector",
     "rotation": "the 4 columns of a quaternion or the 9 of a rotation matrix",
@@ -86,10 +86,17 @@ def _named(names: dict[int, str], manifold: str) -> list[Layout]:
     if manifold == "euclidean":
         return []
     latitudes, longitudes = (
-        {match[1]: column for column, name in names.items() if (match := pattern.fullmatch(name))}
+        {
+            match.groups(): column
+            for column, name in names.items()
+            if (match := pattern.fullmatch(name))
+        }
         for pattern in (_LATITUDE, _LONGITUDE)
     )
-    pairs = [[latitudes[stem], longitudes[stem]] for stem in latitudes if stem in longitudes]
+    stems = [stem for stem in latitudes if stem in longitudes]
+    # Beside lat and lon, a pair such as lat_error and lon_error is no rival.
+    stems = [stem for stem in stems if not stem[1]] or stems
+    pairs = [[latitudes[stem], longitudes[stem]] for stem in stems]
     triples = [[group[each] for each in "xyz"] for group in letters if set(group) == set("xyz")]
     places = [Layout("places", pair, [0, 1]) for pair in pairs]
     return places or [Layout("directions", triple, [0, 1, 2]) for triple in triples]
@@ -106,7 +113,7 @@ def _form(manifold: str, count: int) -> str | None:
     return "vectors" if count else None
 
 
-def _likeliest(names: dict[int, str], manifold: str) -> list[int]:
+def _likeliest(table: NumberTable, names: dict[int, str], manifold: str) -> list[int]:
     """One numbered family of columns, such as q0 to q3, or else all but IDs and the like."""
     families = defaultdict(list)
     for column, name in names.items():
@@ -114,18 +121,30 @@ def _likeliest(names: dict[int, str], manifold: str) -> list[int]:
     fitting = [each for each in families.values() if len(each) > 2 and _form(manifold, len(each))]
     if len(fitting) == 1 and manifold != "euclidean":
         return fitting[0]
-    return [column for column, name in names.items() if not _BOOKKEEPING.fullmatch(name)]
+
+    def is_bookkeeping(column: int) -> bool:
+        counts = table.columns[column][0].isdecimal() and _IDENTIFIER.fullmatch(names[column])
+        return bool(counts) or names[column] == "timestamp"
+
+    return [column for column in names if not is_bookkeeping(column)]
 
 
 def _listed(table: NumberTable, text: str) -> list[int]:
+    header = table.header or []
+    parts = [part.strip() for part in text.split(",")]
+    spans = [[part] if part in header else part.split(":", 1) for part in parts]
+    # Where the header has numbers for names, they are all names or all places.
+    numbered = any(end.isdecimal() and end not in header for span in spans for end in span)
+
     def find(name: str) -> int:
-        return find_column(table.path, name.strip(), table.header, len(table.columns))
+        names = None if numbered and name.isdecimal() else table.header
+        return find_column(table.path, name.strip(), names, len(table.columns))
 
     columns: list[int] = []
-    for part in text.split(","):
-        first, colon, last = part.partition(":")
-        is_range = colon and part.strip() not in (table.header or [])
-        columns += range(find(first), find(last) + 1) if is_range else [find(part)]
+    for span in spans:
+        if find(span[0]) > find(span[-1]):
+            raise InputError(f"--columns {':'.join(span)} runs backwards. Write FIRST:LAST.")
+        columns += range(find(span[0]), find(span[-1]) + 1)
     if len(set(columns)) < len(columns):
         raise InputError(f"--columns {text} names a column twice. Name each once.")
     return columns
@@ -184,7 +203,7 @@ def find_layout(
         layout = found[0]
     else:
         numeric = {column: names.get(column, "") for column in set(free) & set(table.numeric)}
-        guess = sorted(_likeliest(numeric, manifold) if names else numeric)
+        guess = sorted(_likeliest(table, numeric, manifold) if names else numeric)
         layout = _unnamed(table, manifold, listed if columns else guess, bool(columns))
     if layout.form != "quaternions":
         return layout

@@ -35,16 +35,18 @@ class PointData:
     label_column: int | None
     groups: dict[Any, np.ndarray]  # each label's rows; the one key is None if there are no labels
 
-    def describe(self) -> str:
+    def notes(self) -> list[str]:
+        """How the file was understood."""
         names = [self.table.name(column) for column in self.layout.columns]
         shown = ", ".join(names if len(names) <= 9 else [*names[:2], "...", names[-1]])
         form = _DESCRIPTIONS.get(self.layout.form, self.layout.form)
-        return f"Read {len(self.points):,} {form} from the columns {shown}."
+        return [f"Read {len(self.points):,} {form} from the columns {shown}.", *self.table.notes]
 
 
 def _degrees_per_unit(table: NumberTable, layout: Layout) -> float:
-    names = [table.header[column] for column in layout.columns] if table.header else [""]
-    radians = all(re.search(r"(?<![a-z])rad(ians)?\b", name.casefold()) for name in names)
+    labels = [row for row in (table.header or [], table.units) if len(row) > max(layout.columns)]
+    names = (" ".join(row[column] for row in labels).casefold() for column in layout.columns)
+    radians = all(re.search(r"(?<!g)rad(ians?)?\b", name) for name in names)
     return math.degrees(1) if radians else 1.0
 
 
@@ -206,6 +208,9 @@ def write_rows(path: Path, data: PointData, rows: np.ndarray, weights: np.ndarra
     table = data.table
     if is_array_path(path):
         return _write_array(path, table.columns.T[rows].reshape(len(rows), *table.entry_shape))
-    whole = map(table.cells, range(len(table.columns)))
+    # Other columns may be IDs, and are touched only if the file is known to have decimal commas.
+    commas = any("," in str(cell) for cell in table.columns[data.layout.columns[0]][:1000])
+    plain = {*data.layout.columns, *(table.numeric if commas else [])} - {data.label_column}
+    whole = (table.cells(column, respell=column in plain) for column in range(len(table.columns)))
     columns = [[cells[row] for row in rows] for cells in whole]
     return _write_columns(path, _column_names(data), columns, weights)

@@ -17,6 +17,8 @@ from jaxtyping import Array, ArrayLike
 from mm_jax.geometry import SO3, Manifold, Sphere, UnitQuaternions
 from mm_jax.geometry.manifold import Point
 
+_TERMS = (64, 128, 256, 512, 1024, 2048, 4096)
+
 
 def _family(manifold: Manifold) -> tuple[float, float, float]:
     """The Jacobi parameters a and b, and 1 - cos t over the squared chordal distance."""
@@ -52,6 +54,7 @@ class SpectralKernel:
     manifold: Any = field(metadata={"static": True})
     smoothness: int | float | None = field(metadata={"static": True})
     terms: int = field(metadata={"static": True})
+    largest_rate: float = field(metadata={"static": True})  # that so many terms can follow
     constant_diagonal: ClassVar[bool] = True
 
     def __call__(self, x: Point, y: Point) -> Array:
@@ -61,7 +64,7 @@ class SpectralKernel:
             _table(a, b, self.terms), versine.dtype
         )
         rate = jnp.asarray(self.rate, versine.dtype)
-        rate = jnp.where(rate > 0, rate, jnp.nan)
+        rate = jnp.where((rate > 0) & (rate <= self.largest_rate), rate, jnp.nan)
         if self.smoothness is None:
             log_spectrum = -eigenvalues / (4 * rate)
         else:
@@ -78,14 +81,27 @@ class SpectralKernel:
         return lax.scan(add_term, (zero, zero + 1, zero), (weights, up, down))[0][0]
 
 
-def _checked(rate: ArrayLike, manifold: Manifold, smoothness: Any, terms: int) -> SpectralKernel:
-    _family(manifold)
-    if terms < 1 or not (smoothness is None or 0 < smoothness < np.inf):
+def _checked(
+    rate: ArrayLike, manifold: Manifold, smoothness: Any, terms: int | None
+) -> SpectralKernel:
+    dimension = 2 * _family(manifold)[0] + 2
+    if not (terms is None or terms > 0) or not (smoothness is None or 0 < smoothness < np.inf):
         raise ValueError(f"terms and smoothness must be positive, got {terms} and {smoothness}.")
-    return SpectralKernel(rate, manifold, smoothness, terms)
+    if terms is not None:
+        return SpectralKernel(rate, manifold, smoothness, terms, np.inf)
+
+    def largest_rate(terms: int) -> float:
+        frequency = terms / (8 + (2 * dimension) ** 0.5)
+        return frequency**2 if smoothness is None else frequency / 2
+
+    known = 0 if isinstance(rate, jax.core.Tracer) else np.max(np.asarray(rate))
+    for enough in _TERMS:
+        if not known > largest_rate(enough):
+            return SpectralKernel(rate, manifold, smoothness, enough, largest_rate(enough))
+    raise ValueError(f"A rate of {known} needs over {_TERMS[-1]} terms. Use chordal_kernel there.")
 
 
-def heat_kernel(manifold: Manifold, rate: ArrayLike, *, terms: int = 64) -> SpectralKernel:
+def heat_kernel(manifold: Manifold, rate: ArrayLike, *, terms: int | None = None) -> SpectralKernel:
     """The heat kernel, with spectrum exp(-eigenvalue / (4 rate)) and k(x, x) = 1.
 
     It is positive definite at every rate, and close to exp(-rate * d(x, y) ** 2) at large ones.
@@ -93,7 +109,8 @@ def heat_kernel(manifold: Manifold, rate: ArrayLike, *, terms: int = 64) -> Spec
     Args:
         manifold: `Sphere`, `SO3` or `UnitQuaternions`.
         rate: may be traced.
-        terms: static; it takes 8 sqrt(rate) or more to give the exact kernel in float32.
+        terms: static; where to cut the series. The default is enough for the rate. For a traced
+            rate it is 64, and a rate too large for that, from about 40, gives NaN.
 
     References:
         Borovitskiy et al., Matern Gaussian processes on Riemannian manifolds, 2020.
@@ -108,7 +125,7 @@ def heat_kernel(manifold: Manifold, rate: ArrayLike, *, terms: int = 64) -> Spec
 
 
 def matern_kernel(
-    manifold: Manifold, rate: ArrayLike, *, smoothness: int | float = 1.5, terms: int = 64
+    manifold: Manifold, rate: ArrayLike, *, smoothness: int | float = 1.5, terms: int | None = None
 ) -> SpectralKernel:
     """The Matern kernel, with spectrum (2 nu rate^2 + eigenvalue)^-(nu + dimension / 2).
 
@@ -118,7 +135,9 @@ def matern_kernel(
         manifold: `Sphere`, `SO3` or `UnitQuaternions`.
         rate: one over the length scale. It may be traced.
         smoothness: static; nu. At 0.5 and a large rate the kernel is near exp(-rate * d(x, y)).
-        terms: static. The error is about (rate / terms)^(2 nu), and rounds off the kernel's peak.
+        terms: static; cutting the series rounds off the peak by about (rate / terms)^(2 nu). The
+            default is 20 times the rate or more. For a traced rate it is 64, and a rate too large
+            for that, from about 3, gives NaN.
 
     References:
         Borovitskiy et al., Matern Gaussian processes on Riemannian manifolds, 2020.

@@ -26,9 +26,14 @@ def panels(path: Path, count: int, *, columns: int = 3, scale: float = 1) -> Ite
             figure.savefig(file, format=path.suffix[1:].casefold(), dpi=120)
 
 
+class _PlainMinorLabels(LogFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:g}" if super().__call__(x, pos) else ""
+
+
 def logarithmic(axes: Axes, which: str) -> None:
     """A log scale on "x" or "y" with plain numbers, since the default labels are TeX."""
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
     axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+    axis.set_minor_formatter(_PlainMinorLabels(minor_thresholds=(1, 0.4)))

@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from mm_jax.geometry import Manifold, Mean, frechet_mean, pairwise
+from mm_jax.geometry import Manifold, Mean, chordal_mean, frechet_mean, pairwise
 from mm_jax.geometry.arguments import require_size
+from mm_jax.geometry.linalg import matmul
 from mm_jax.geometry.manifold import Point, require_operations
+from mm_jax.geometry.smooth import root
 from mm_jax.geometry.stacks import as_stack, as_weights, count, take
 from mm_jax.measures import sinkhorn
 from mm_jax.measures.kernels import raised
@@ -40,7 +42,7 @@ def ot_resample(
     *,
     weights: Any = None,
     power: int | float = 2,
-    epsilon: ArrayLike = 0.01,
+    epsilon: ArrayLike | None = None,
     centroid: Callable[..., Mean] = frechet_mean,
     multinomial: bool = False,
     weighted_source: bool = False,
@@ -57,7 +59,8 @@ def ot_resample(
         n: static.
         weights: not negative. They are divided by their sum.
         power: static; the cost is the distance to this power. The thesis has 1.
-        epsilon: the entropy's weight, relative to the largest cost. It may be traced.
+        epsilon: the entropy's weight, in the cost's units. It may be traced. The default follows
+            the spread of the points and that of their weights, and costs about 1% of the latter.
         centroid: static; `frechet_mean`, or for rotations `cayley_mean`.
         multinomial: static; transport onto a multinomial draw from the input, as the thesis does.
             That only adds noise.
@@ -88,12 +91,20 @@ def ot_resample(
         targets = multinomial_resample(target_key, points, size, weights=weights).points
         masses = as_weights(None, targets)
 
+    def spread(shares: Array) -> Array:
+        centre = chordal_mean(manifold, points, weights=shares)
+        return root(matmul(shares, raised(metric.distance(centre, points), power)))
+
+    if epsilon is None:
+        # The part of the cost that decides the plan goes with the product of the two spreads.
+        epsilon = 0.02 * spread(weights) * spread(as_weights(None, points))
+        epsilon = jnp.where(epsilon > 0, epsilon, 1)
     costs = raised(pairwise(metric.distance, take(points, chosen), targets), power)
     transport = sinkhorn(
         costs,
         x_weights=weights[chosen] + jnp.finfo(weights.dtype).eps if weighted_source else None,
         y_weights=masses,
-        epsilon=epsilon * jnp.where(costs.max() > 0, costs.max(), 1),
+        epsilon=epsilon,
     )
     means = jax.vmap(lambda row: centroid(manifold, targets, weights=row))(transport.plan)
     return Transported(means.point, transport.converged & means.converged.all())

@@ -55,8 +55,7 @@ def effective_sample_size(weights: Any) -> Float[Array, ""]:
         >>> float(effective_sample_size([2, 1, 1]))
         2.66667
     """
-    weights = as_stack(weights)
-    return 1 / jnp.sum(as_weights(weights, weights) ** 2)
+    return 1 / jnp.sum(as_weights(weights, as_stack(weights)) ** 2)
 
 
 def multinomial_resample(key: PRNGKeyArray, points: Any, n: int, *, weights: Any = None) -> Rows:

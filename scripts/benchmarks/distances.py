@@ -1,4 +1,4 @@
-"""1000 x 1000 distances between rotations and 3 x 3 covariances, against geomstats and pyRiemann."""
+"""1000 x 1000 distances on SO(3) and SPD(3), against geomstats and pyRiemann."""
 
 from collections.abc import Callable
 from functools import partial
@@ -33,7 +33,8 @@ def compare(manifold: Any, x: np.ndarray, y: np.ndarray, rivals: dict[str, Calla
         np.testing.assert_allclose(single(), double(), rtol=1e-4)
         fast, exact, *slow = in_turn(single, double, *rivals.values(), rounds=3)
     print(
-        f"{manifold}: float32 {1e3 * fast:.2f} ms, float64 {1e3 * exact:.2f} ms, compile {compiling:.1f} s"
+        f"{manifold}: float32 {1e3 * fast:.2f} ms, float64 {1e3 * exact:.2f} ms, "
+        f"compile {compiling:.1f} s"
     )
     for name, seconds in zip(rivals, slow, strict=True):
         print(

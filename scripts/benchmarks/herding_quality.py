@@ -82,20 +82,19 @@ def main(path: Path) -> None:
             summary = np.asarray(method())
             seconds.append(time.perf_counter() - start)
         print(
-            f"{name:20} MMD {mmd(summary):.5f}   {seconds[1]:.2f} s, the first time {seconds[0]:.1f} s",
+            f"{name:20} MMD {mmd(summary):.5f}   {seconds[1]:.2f} s, "
+            f"the first time {seconds[0]:.1f} s",
             flush=True,
         )
     subsets = [np.random.default_rng(seed).choice(len(points), COUNT, False) for seed in range(51)]
-    print(
-        f"{'random subsets':20} MMD {np.median([mmd(points[rows]) for rows in subsets]):.5f} (median)"
-    )
+    random = np.median([mmd(points[subset]) for subset in subsets])
+    print(f"{'random subsets':20} MMD {random:.5f} (median)")
     with tempfile.TemporaryDirectory() as folder:
         flags = "--manifold=rotation", "-n", COUNT, "--rate", RATE, "--json"
         report, wall, _ = run_command("herd", path, *flags, "--out", out := Path(folder, "out.csv"))
         written = mmd(read_points(out, "rotation").points)
-    print(
-        f"{'the command':20} MMD {written:.5f}, printed as {json.loads(report)['mmd']:.5f}   {wall:.1f} s"
-    )
+    printed = json.loads(report)["mmd"]
+    print(f"{'the command':20} MMD {written:.5f}, printed as {printed:.5f}   {wall:.1f} s")
 
 
 if __name__ == "__main__":

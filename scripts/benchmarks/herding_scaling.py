@@ -36,8 +36,9 @@ def whole_command(path: Path, *flags: str) -> float:
     report = json.loads(text)
     error = f" +- {report['groups'][0]['mmd_error']:.4f}" if report["estimated"] else ""
     print(
-        f"{path.name:11} {' '.join(flags):55} {seconds:5.1f} s  {memory:.2f} GB  {report['precision']}"
-        f"  MMD {report['mmd']:.4f}{error}, random {report['random_mmd']:.4f}",
+        f"{path.name:11} {' '.join(flags):55} {seconds:5.1f} s  {memory:.2f} GB  "
+        f"{report['precision']}  MMD {report['mmd']:.4f}{error}, "
+        f"random {report['random_mmd']:.4f}",
         flush=True,
     )
     return seconds

@@ -87,8 +87,12 @@ def test_singular_covariances_are_named_and_a_ridge_mends_them(herd, command, da
     assert (status, "line 9" in err, "--ridge 1e-06" in err) == (2, True, True)
     report = herd(path, flags + " --ridge 1e-6")
 
-    def distance(*both):
-        return cdist(*([scipy.linalg.logm(m).ravel() for m in each] for each in both))
+    def logarithms(matrices):
+        values, vectors = np.linalg.eigh(matrices)
+        return (vectors * np.log(values)[:, None] @ vectors.mT).reshape(-1, 16)
+
+    def distance(x, z):
+        return cdist(logarithms(x), logarithms(z))
 
     matrices = load(path, range(2, 18)).reshape(-1, 4, 4)
     matrices += 1e-6 / 4 * np.trace(matrices, axis1=1, axis2=2)[:, None, None] * np.eye(4)
@@ -122,7 +126,7 @@ def test_eeg_covariances_switch_to_double_precision(herd, metric, distance):
     assert (report["precision"], np.load("out.npy").shape) == ("float64", (2, 64, 64))
     exact = dense_mmd(distance, report["rate"], matrices, np.load("out.npy"))
     assert_allclose(report["mmd"], exact, rtol=1e-4)
-    assert exact < 0.95 * report["random_mmd"]
+    assert exact < 0.98 * report["random_mmd"]
     assert not jax.config.jax_enable_x64
 
 

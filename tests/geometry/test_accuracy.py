@@ -94,7 +94,8 @@ def test_simplex_at_tiny_separations_and_zero_probabilities():
     assert_allclose(m.distance(p, q), 2**-23 * np.sqrt(4 + 4 / 3), rtol=1e-5)
     assert_allclose(m.log(p, q), q - p, rtol=1e-5)
     assert_allclose(m.distance(p, [0, 0, 1]), np.pi, rtol=1e-6)
-    assert_allclose(m.retract(p, [1e6, -1e6, 0]), [1, 0, 0])
+    edge = single([1e-8, 0.5, 0.5])
+    assert_allclose(m.distance(edge, m.retract(edge, [1e-6, -5e-7, -5e-7])), 0.01, rtol=1e-3)
     for other in p, single([0, 0, 1]):
         assert np.isfinite(jax.grad(m.distance, (0, 1))(p, other)).all()
 

@@ -133,3 +133,11 @@ def test_conjugate_gradient_reports_failure():
 
     assert not solve(np.array([0.6, 0.48, 0.64]), max_steps=1).converged
     assert not solve(np.full(3, np.nan)).converged
+
+
+def test_conjugate_gradient_can_start_at_the_minimum():
+    root = np.random.default_rng(0).normal(size=(3, 3))
+    lowest = np.linalg.eigh(root @ root.T)[1][:, 0]
+    found = conjugate_gradient(Sphere(3), lambda x: jnp.sum((x @ root) ** 2), lowest)
+    assert found.converged
+    assert found.steps < 5

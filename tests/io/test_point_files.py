@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from mm_jax.io import InputError, number_tables
+from mm_jax.io import InputError, text_tables
 from mm_jax.io.point_files import read_points, write_points, write_rows
 
 TURNS = [[0.6, 0.8, 0, 0], [0.5, -0.5, 0.5, 0.5], [0, 0, 0, 1]]
@@ -49,7 +49,9 @@ def written(path):
         "#timestamp [ns], q_RS_x [], q_RS_y [], q_RS_z [], q_RS_w []\n" + BODY,
         "%time,pose.orientation.x,pose.orientation.y,pose.orientation.z,pose.orientation.w\n"
         + BODY,
-        '"QX" "QY" "QZ" "QW"\n' + BODY.replace(",", " "),
+        '"QX" "QY" "QZ" "QW"\n"1" 0.8 0 0 0.6\n"2" -0.5 0.5 0.5 0.5\n"3" 0 0 1 0\n',
+        "t,qx,qy,qz,qw,\n" + BODY.replace("\n", ",a;b\n"),
+        "#,qx,qy,qz,qw\n" + BODY.replace("\n", " # fine\n"),
         CLEAN.replace("0.8,0,0,0.6", "0.808,0,0,0.606"),
     ],
 )
@@ -80,12 +82,44 @@ def test_places_and_unit_vectors(read):
         ("decimalLatitude;decimalLongitude\n0,0°;90,0°\n90;0\n0;180\n", {}),
         (f"lat_rad lon_rad\n0 {np.pi / 2}\n{np.pi / 2} 0\n0 {np.pi}\n", {}),
         ("lon (deg) lat (deg)\n90 0\n5 90\n180 0\n", {}),
+        ("Lon_WGS84,Lat_WGS84\n90,0\n5,90\n180,0\n", {"columns": "Lon_WGS84,Lat_WGS84"}),
+        ("ra,ra_error,dec,dec_error\n90,1,0,1\n5,1,90,1\n180,1,0,1\n", {}),
+        ("t,lat,lon,s\nUTC,degrees_north,degrees_east,PSU\n1,0,90,3\n2,90,0,3\n3,0,180,3\n", {}),
+        (f"lat,lon\nrad,rad\n0,{np.pi / 2}\n{np.pi / 2},0\n0,{np.pi}\n", {}),
         ("90 0\n5 90\n180 0\n", {"columns": "2,1"}),
         ("id,nz,nx,ny\n1,0,0,1\n2,1,0,0\n3,0,-1,0\n", {}),
         (np.array(axes), {}),
     ]:
         assert_allclose(read(content, "sphere", **options).points, axes, atol=1e-12)
     assert read("0.6 0.8\n1 0\n", "sphere").layout.form == "directions"
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("0,1,label\n0.5,1.5,a\n2.5,3.5,b\n", None),
+        ("name,2019,2020\nA,0.5,1.5\nB,2.5,3.5\n", None),
+        (",0,1\n0,0.5,1.5\n1,2.5,3.5\n", "2:3"),
+        (",0,1\n0,0.5,1.5\n1,2.5,3.5\n", "0,1"),
+        ("[[0.5, 1.5],\n [2.5, 3.5]]\n", None),
+        ("# site id\n0.5 1.5\n2.5 3.5\n", None),
+        ("id,x,y,note\n1,0.5,1.5,1;2\n2,2.5,3.5,3;4\n", None),
+    ],
+)
+def test_plain_vectors(read, content, columns):
+    assert_allclose(read(content, "euclidean", columns=columns).points, [[0.5, 1.5], [2.5, 3.5]])
+
+
+def test_a_comment_that_looks_like_a_row_is_pointed_out(read):
+    data = read('colour,x\n#ff0000,1\nred,2\n"#00ff00",3\n', "euclidean")
+    assert data.points.ravel().tolist() == [2, 3]
+    assert "line 2" in data.notes()[-1]
+
+
+def test_labels_and_ids_are_never_read_as_numbers(read, tmp_path):
+    data = read('well,x,pair\n1d2,0.5,"1,2"\n1e2,1.5,"3,4"\n', "euclidean", columns="x", by="well")
+    write_rows(out := tmp_path / "out.csv", data, [0], None)
+    assert (list(data.groups), written(out)[1]) == (["1d2", "1e2"], ["1d2", "0.5", "1,2"])
 
 
 def test_covariances_whole_or_as_a_triangle(read):
@@ -121,6 +155,11 @@ def test_covariances_whole_or_as_a_triangle(read):
         (CLEAN + "Total,,,,\n", "rotation", {}, "line 5"),
         (CLEAN.replace("1.5", "-1.5"), "rotation", {"weights": "t"}, "line 2 .*negative"),
         ("x,w,g\n1,1,a\n2,0,b\n", "euclidean", {"weights": "w", "by": "g"}, "line 3.*'b'.*zero"),
+        ("lat,lon\n10,20,5\n11,21,6\n", "sphere", {}, "line 1.*2 names for 3 columns"),
+        ("name,x,y\nA,,\nB,1,2\nC,3,4\n", "euclidean", {}, "line 2 .*'x' is empty"),
+        ("name,x,y\nA,-,-\nB,1,2\nC,3,4\n", "euclidean", {}, "line 2 .*'-'"),
+        ("x,y\n1,2\n1,3\n1,<0.1\n1,<0.1\n", "euclidean", {}, "line 4 .*'<0.1'"),
+        (CLEAN, "euclidean", {"columns": "t,qz:qx"}, "runs backwards"),
         ("NA,NA\n1,2\n3,4\n", "euclidean", {}, "line 1 .*'NA'"),
         ("1,oops\n1,2\n3,4\n", "euclidean", {}, "line 1 .*'oops'"),
         ("x\ty\n1,234\t1\n2,500\t2\n", "euclidean", {}, "line 2 .*decimal point"),
@@ -148,7 +187,7 @@ def test_faults_are_named_with_their_row(read, content, manifold, options, messa
 
 
 def test_the_row_limit(read, monkeypatch):
-    monkeypatch.setattr(number_tables, "MAX_ROWS", 2)
+    monkeypatch.setattr(text_tables, "MAX_ROWS", 2)
     for content in CLEAN, np.array(TURNS):
         with pytest.raises(InputError, match="limit of 2 rows"):
             read(content)
@@ -185,7 +224,9 @@ def test_rotation_matrices_keep_their_shape(read, tmp_path):
 
 def test_whole_rows_keep_their_digits_and_run_no_formula(read, tmp_path):
     content = "weight;x;note\n1403636579758555392;-1,5e-3;=1+1\n007;2,0;a, b\n"
-    write_rows(out := tmp_path / "out.csv", read(content, "euclidean"), [1, 0], np.ones(2) / 2)
+    write_rows(
+        out := tmp_path / "out.csv", read(content, "euclidean", columns="x"), [1, 0], np.ones(2) / 2
+    )
     assert written(out) == [
         ["weight", "x", "note", "optimal_weight"],
         ["007", "2.0", "a, b", "0.5"],

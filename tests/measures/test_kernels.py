@@ -61,9 +61,7 @@ def test_only_the_geodesic_kernel_is_indefinite_on_rotations(x64):
         least_eigenvalue(geodesic_kernel(SO3(), 0.1), TETRAHEDRAL), -0.052947, atol=1e-6
     )
     points = np.concatenate([TETRAHEDRAL, SO3().random(jax.random.key(0), (100,))])
-    for make, rate in itertools.product(
-        [chordal_kernel, heat_kernel, matern_kernel], [0.1, 1, 1e4]
-    ):
+    for make, rate in itertools.product([chordal_kernel, heat_kernel, matern_kernel], [0.1, 1, 20]):
         assert least_eigenvalue(make(SO3(), float(rate)), points) > -1e-12
     frames = Stiefel(3, 2, dtype=complex)
     assert (
@@ -105,6 +103,14 @@ def test_matern_kernels_match_a_closed_form_and_legendre_polynomials():
     spectrum = (2 * degree + 1) * (3 * 2.0**2 + degree * (degree + 1)) ** -2.5
     exact = eval_legendre(degree, np.cos(ANGLES)[:, None]) @ spectrum / spectrum.sum()
     assert_allclose(matern_kernel(Sphere(3), 2.0)(on_circle(3)[0], on_circle(3)), exact, atol=2e-6)
+
+
+def test_a_series_is_never_cut_too_short_in_silence():
+    pair = np.array([[1, 0, 0], [np.cos(0.02), np.sin(0.02), 0]])
+    assert_allclose(heat_kernel(Sphere(3), 1e4)(*pair), np.exp(-4), rtol=1e-3)
+    assert np.isnan(jax.jit(lambda rate: heat_kernel(Sphere(3), rate)(*pair))(1e4))
+    with pytest.raises(ValueError, match="4096 terms"):
+        matern_kernel(Sphere(3), 1e4)
 
 
 def test_the_median_heuristic_has_no_units_and_ignores_repeats():

@@ -65,10 +65,26 @@ def test_bad_weights_give_no_plausible_answer(bad):
 def test_transport_keeps_the_weighted_mean_unless_done_as_printed(options, mean, deviation):
     """The expected values are from POT's Sinkhorn solver."""
     points = scipy.stats.norm.ppf((np.arange(200) + 0.5) / 200)[:, None]
-    resample = jax.jit(partial(ot_resample, n=200, **options))
+    epsilon = options.get("epsilon", 0.01) * np.ptp(points) ** options.get("power", 2)
+    resample = jax.jit(partial(ot_resample, n=200, **options | {"epsilon": epsilon}))
     moved = resample(KEY, LINE, points, weights=np.exp(points[:, 0]))
     assert moved.converged
     assert_allclose([moved.points.mean(), moved.points.std()], [mean, deviation], atol=6e-3)
+
+
+def test_transport_keeps_the_spread_of_sharp_weights_and_ignores_weightless_outliers():
+    points = scipy.stats.norm.ppf((np.arange(300) + 0.5) / 300)
+    resample, far = jax.jit(partial(ot_resample, n=300)), np.append(points[1:], 30)
+    for x, weights in (points, np.exp(-(points**2) / 0.02)), (far, 1.0 * (far < 30)):
+        moved = resample(KEY, LINE, x[:, None], weights=weights)
+        assert moved.converged
+        assert_allclose(moved.points.var(), np.cov(x, aweights=weights, bias=True), rtol=0.06)
+
+
+def test_weights_beyond_32_bits():
+    for weights in np.array([5, 1]) * 10**9, [5e-60, 1e-60], [5 * 10**9, 10**9]:
+        assert systematic_resample(KEY, np.eye(2), 12, weights=weights).indices.sum() == 2
+        assert_allclose(effective_sample_size(weights), 36 / 26, rtol=1e-6)
 
 
 def test_transport_to_cayley_centroids():
@@ -122,7 +138,7 @@ def linear_filter(key, count, observations=OBSERVATIONS, **options):
     [
         systematic_resample,
         multinomial_resample,
-        partial(ot_resample, manifold=LINE, epsilon=0.002),
+        partial(ot_resample, manifold=LINE),
         partial(herd_rows, kernel=geodesic_kernel(LINE, 1.0)),
         partial(herd, manifold=LINE, kernel=geodesic_kernel(LINE, 1.0), steps=3),
     ],
