@@ -38,7 +38,7 @@ def written(path):
         CLEAN,
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace(",", "\t").encode("utf-16"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
         "# a trajectory\n# " + CLEAN.replace(",", "   "),
         "% columns: t, qx, qy, qz, qw\n" + BODY.replace(",", " ").replace("0.6", "0.6 # first"),

@@ -39,7 +39,7 @@ SAVINGS = {
     "crlf and mark": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
-    "gzip": lambda text: gzip.compress(text.encode()),
+    "gzip": lambda text: gzip.compress(text.encode(), mtime=0),
     "blank lines": lambda text: ("\n" + text.replace("\n", " \n\n")).rstrip().encode(),
     "comment": lambda text: f"# café, 2; more\n#x\n{text}# end\n".encode("cp1252"),
 }
