@@ -38,23 +38,30 @@ def _at_least(value: Array, floor: Array | float) -> Array:
     return lax.stop_gradient(jnp.maximum(value, floor)) + (value - lax.stop_gradient(value))
 
 
+def _largest_root(second: Array, third: Array, eps: float) -> Array:
+    radius = jnp.sqrt(jnp.maximum(1 - 3 * second, eps))
+    target = jnp.sqrt(1 + jnp.clip((1 - 4.5 * second + 13.5 * third) / radius**3, -1, 1))
+    # The trigonometric solution needs g = cos(arccos(target^2 - 1) / 3). With h^2 = 1 + g that is
+    # 2 h^3 - 3 h = target, which Newton's method solves in a few steps from this start.
+    h = polynomial((math.sqrt(1.5), 0.16295, -0.02048), target)
+    for _ in range(2 if eps > 1e-10 else 3):
+        h = (4 * h**3 + target) / (6 * h**2 - 3)
+    return (1 + 2 * radius * (h**2 - 1)) / 3
+
+
 def _cubic_roots(second: Array, third: Array) -> list[Array]:
     """The roots of u^3 - u^2 + second u - third, which are known to be real and not negative.
 
     Nearly equal roots come out with half their digits. But they are the exact roots of a nearby
-    cubic, so a smooth symmetric function of them, and its gradient, are accurate. The floors keep
-    the roots apart by no more than rounding would, so that the gradient is finite.
+    cubic, so a smooth symmetric function of them is accurate. The floors keep its gradient finite,
+    and act only on terms that vanish as the roots meet.
     """
     eps = float(jnp.finfo(second.dtype).eps)
-    radius = jnp.sqrt(_at_least(1 - 3 * second, eps))
-    cosine = (1 - 4.5 * second + 13.5 * third) / radius**3
-    target = jnp.sqrt(_at_least(1 - _at_least(-cosine, -1.0), eps))
-    # The trigonometric solution needs g = cos(arccos(cosine) / 3). With h^2 = 1 + g that is
-    # 2 h^3 - 3 h = target, which Newton's method solves in a step or two from this start.
-    h = polynomial((math.sqrt(1.5), 0.16295, -0.02048), target)
-    for _ in range(2 if eps > 1e-10 else 3):
-        h = (4 * h**3 + target) / (6 * h**2 - 3)
-    largest = (1 + 2 * radius * (h**2 - 1)) / 3
+    largest = _largest_root(*lax.stop_gradient((second, third)), eps)
+    # The root's derivative is implicit. Through the formula above it would be mostly rounding.
+    slope = lax.stop_gradient(jnp.maximum((3 * largest - 2) * largest + second, 30 * eps))
+    shift = third - largest * second
+    largest += (shift - lax.stop_gradient(shift)) / slope
     # Dividing out the largest root keeps the relative accuracy of the others.
     together = third / largest
     mean = _at_least((second - together) / (2 * largest), eps**2)

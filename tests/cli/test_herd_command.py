@@ -47,6 +47,7 @@ def load(path, columns=None):
     return np.loadtxt(path, delimiter=",", skiprows=1, usecols=columns, ndmin=2)
 
 
+@pytest.mark.slow
 def test_the_trajectory_reaches_its_target(herd, data_file):
     path = data_file("manifolds/tum_fr2_desk_groundtruth.txt")
     flags = "--manifold rotation -n 100 --rate 2 --out out.csv"

@@ -133,6 +133,24 @@ def test_affine_invariant_distance_gradient_and_log(size):
         assert_allclose(whitened[1], np.diag(np.log(values)), atol=1e-4 * exact)
 
 
+def test_the_closed_form_survives_every_kind_of_nearly_repeated_root():
+    """Rounding decides which branch a nearly repeated root takes, so this needs many draws."""
+    rng, count = np.random.default_rng(0), 50_000
+    patterns = np.array([(1, 1, 1), (1, 1, -1), (1, 1, 0.3), (1, 0.3, 0.3), (1, 0, 0), (1, 1, 0)])
+    blur = 10 ** rng.uniform(-8, -1, (count, 1)) * rng.normal(size=(count, 3))
+    logs = 10 ** rng.uniform(-2, 0.6, (count, 1)) * (rng.choice(patterns, count) + blur)
+    turns = np.linalg.qr(rng.normal(size=(count, 3, 3)))[0]
+    y = single(turns * np.exp(logs)[:, None] @ turns.mT)
+    values, vectors = np.linalg.eigh((y + y.mT).astype(float) / 2)
+    exact = np.linalg.norm(np.log(values), axis=1)
+    both = jax.jit(jax.vmap(jax.value_and_grad(SPD(3).distance), (None, 0)))
+    distances, gradients = both(jnp.eye(3), (y + y.mT) / 2)
+    assert_allclose(distances, exact, rtol=2e-5)
+    assert_allclose(
+        gradients, vectors * (-np.log(values) / exact[:, None])[:, None] @ vectors.mT, atol=1e-3
+    )
+
+
 def test_affine_invariant_distance_across_twelve_orders_of_magnitude():
     x = single(np.diag([1e6, 1, 1e-6]))
     assert_allclose(SPD(3).distance(x, np.eye(3)), np.sqrt(2) * np.log(1e6), rtol=1e-6)
