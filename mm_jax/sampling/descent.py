@@ -28,6 +28,14 @@ def data_length(key: PRNGKeyArray, manifold: Manifold, points: Point, weights: A
     return median_distance(pairwise(distance, some))
 
 
+def _repeat(function: Callable, carry: tuple[Point, Any], start: Any, times: int) -> Any:
+    """Apply a function that takes one step of an optimizer, whose own count a CPU can reuse."""
+    if jax.default_backend() == "cpu":
+        return lax.while_loop(lambda carry: carry[1].steps < start + times, function, carry)
+    # An accelerator would have to report each test of such a condition to the host.
+    return lax.scan(lambda carry, _: (function(carry), None), carry, length=times)[0]
+
+
 def descend(
     manifold: Manifold,
     gradient: Callable[[Point, Array], Tangent],
@@ -46,17 +54,16 @@ def descend(
 
     optimizer = riemannian_adam(manifold, schedule, b1=0.8, b2=0.9, eps=1e-15)
 
-    def advance(step: Array, carry: tuple[Point, Any]) -> tuple[Point, Any]:
-        # A gradient times a length has no units, so Adam's eps means the same for any data.
-        force = scale(step_size, gradient(carry[0], step))
+    def advance(carry: tuple[Point, Any]) -> tuple[Point, Any]:
+        step = carry[1].steps
+        ambient = gradient(carry[0], step)
 
-        def update(_: Any, carry: tuple[Point, Any]) -> tuple[Point, Any]:
-            updates, state = optimizer.update(force, carry[1], carry[0])
+        def update(carry: tuple[Point, Any]) -> tuple[Point, Any]:
+            # A gradient times a length has no units, so Adam's eps means the same for any data.
+            updates, state = optimizer.update(scale(step_size, ambient), carry[1], carry[0])
             return optax.apply_updates(carry[0], updates), state
 
-        if jax.default_backend() != "cpu":
-            return update(step, carry)
-        # On a CPU, XLA makes one kernel of a small loop, and twenty of the same lines outside it.
-        return lax.fori_loop(0, jnp.minimum(step + 1, 1), update, carry)
+        # This runs once. On a CPU, XLA makes one kernel of a small loop, and twenty of its body.
+        return _repeat(update, carry, step, 1)
 
-    return lax.fori_loop(0, steps, advance, (x, optimizer.init(x)))[0]
+    return _repeat(advance, (x, optimizer.init(x)), 0, steps)[0]

@@ -57,7 +57,9 @@ class _State(NamedTuple):
 def _init(
     key: PRNGKeyArray, kernel: Kernel, points: Point, weights: Array, n: int, candidates: int | None
 ) -> _State:
-    sources = by_coordinate(join(points, take(points, jnp.zeros(n, int))))
+    # Spare slots fill out a CPU's last vector, which it would otherwise take a number at a time.
+    spare = -(count(points) + n) % 16 if count(points) > 256 else 0
+    sources = by_coordinate(join(points, take(points, jnp.zeros(n + spare, int))))
     pool = draw_candidates(key, kernel, points, weights, candidates)
     zero = jnp.zeros((), pool.attraction.dtype)
     return _State(sources, pool, jnp.int32(0), zero, zero)
@@ -121,7 +123,7 @@ def _herd(
 
     start = _init(candidate_key, kernel, points, weights, n, candidates)
     end = lax.fori_loop(0, n, lambda _, state: _step(search, kernel, weights, state), start)
-    herded = take(by_point(end.sources), slice(len(weights), None))
+    herded = take(by_point(end.sources), slice(len(weights), len(weights) + n))
     found = Herded(herded, end.repulsion / n**2 - 2 * end.attraction / n)
     return unless(is_spoilt(start.candidates), found)
 

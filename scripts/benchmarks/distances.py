@@ -14,13 +14,13 @@ from mm_jax.geometry import SO3, SPD, matrix_to_rotation_vector, pairwise
 from timing import compiled, in_turn, print_machine
 
 
-def by_rows(metric: Any, x: np.ndarray, y: np.ndarray, unit: float = 1) -> np.ndarray:
-    return np.array([metric.dist(row, y) for row in x]) / unit
+def by_rows(metric: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.array([metric.dist(row, y) for row in x])
 
 
-def all_at_once(metric: Any, x: np.ndarray, y: np.ndarray, unit: float = 1) -> np.ndarray:
+def all_at_once(metric: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     pairs = np.repeat(x, len(y), axis=0), np.concatenate([y] * len(x))
-    return metric.dist(*pairs).reshape(len(x), len(y)) / unit
+    return metric.dist(*pairs).reshape(len(x), len(y))
 
 
 def compare(manifold: Any, x: np.ndarray, y: np.ndarray, rivals: dict[str, Callable]) -> None:
@@ -48,10 +48,9 @@ def main() -> None:
             np.array(manifold.random(jax.random.key(0), (2, 1000))) for manifold in (SO3(), SPD(3))
         )
         vectors = np.array(matrix_to_rotation_vector(rotations))
-    # A peer gets every form that it offers, and the fastest one counts.
-    matrix, vector = (SpecialOrthogonal(3, point_type=kind).metric for kind in ("matrix", "vector"))
+    # geomstats is hundreds of times faster on rotation vectors than on matrices, so it gets those.
+    vector = SpecialOrthogonal(3, point_type="vector").metric
     rivals: dict[str, Callable] = {
-        "geomstats, matrices by rows": partial(by_rows, matrix, *rotations, np.sqrt(2)),
         "geomstats, vectors by rows": partial(by_rows, vector, *vectors),
         "geomstats, vectors at once": partial(all_at_once, vector, *vectors),
     }

@@ -22,7 +22,10 @@ def rival(points: torch.Tensor, weights: torch.Tensor) -> np.ndarray:
         return torch.exp(-RATE * sphere.dist(x, y))
 
     def loss(x: torch.Tensor) -> torch.Tensor:
-        return kernel(x, herded).sum() / (len(herded) + 1) - weights @ kernel(x, points)
+        attraction = weights @ kernel(x, points)
+        return (
+            kernel(x, herded).sum() / (len(herded) + 1) - attraction if len(herded) else -attraction
+        )
 
     attraction, repulsion = kernel(points[:, None], points) @ weights, torch.zeros_like(weights)
     for t in range(1, COUNT + 1):
