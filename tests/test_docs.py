@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 from mm_jax.io import load_models
@@ -29,3 +30,13 @@ def test_the_training_script_learns(tmp_path):
     subprocess.run([sys.executable, script, "data.txt", "m.npz"], cwd=tmp_path, check=True)
     saved = load_models(tmp_path / "m.npz")
     assert predict(saved.models[0], saved.alphabet.encode("aba"))[1] > 0.95
+
+
+@pytest.mark.slow
+def test_the_summary_script_finds_the_quantiles_of_an_arc(tmp_path):
+    halves = np.linspace(0, 0.05, 1001)
+    np.save(tmp_path / "in.npy", np.c_[np.cos(halves), np.sin(halves), np.zeros((1001, 2))])
+    script = ROOT / "scripts" / "train_summary.py"
+    subprocess.run([sys.executable, script, "in.npy", "3", "out.npy"], cwd=tmp_path, check=True)
+    found = np.sort(np.load(tmp_path / "out.npy")[:, 1]) / 0.05
+    np.testing.assert_allclose(found, [1 / 6, 1 / 2, 5 / 6], atol=0.02)

@@ -8,12 +8,12 @@ import numpy as np
 from typer import Argument, Option
 
 from mm_jax.cli.options import Json, with_groups
-from mm_jax.io import point_files, point_forms
+from mm_jax.io import point_files
 from mm_jax.io.errors import InputError, require_range
 from mm_jax.io.point_files import PointData
 from mm_jax.io.writing import check_output, strict_json
 from mm_jax.reports.terminal import portion, progress_bar, say, table
-from mm_jax.workflows.charts import chart, logarithms
+from mm_jax.workflows.charts import chart
 from mm_jax.workflows.summaries import HerdOptions, Summary, summarise
 
 Metric = Literal["affine_invariant", "log_euclidean", "bures_wasserstein"]
@@ -80,29 +80,6 @@ def _check_result_fits(data: PointData, options: HerdOptions, out: Path) -> None
         )
     if options.n * len(data.groups) * data.points[0].size > 2**25:
         raise InputError(f"The result would be over the limit of {2**25:,} numbers. Lower -n.")
-
-
-def _plot(path: Path, data: PointData, summaries: dict[Any, Summary], manifold: str) -> None:
-    # matplotlib takes a second to import.
-    from mm_jax.reports.point_plots import Layer, plot_summary
-
-    names = [data.table.name(column).strip("'") for column in data.layout.columns]
-    view: Any = np.asarray
-    if manifold == "rotation":
-        mean = point_forms.to_rotations(data.points).mean()
-        names = [f"turn from the mean about {axis} (rad)" for axis in "xyz"]
-        view = lambda points: (mean.inv() * point_forms.to_rotations(points)).as_rotvec()  # noqa: E731
-    elif manifold == "sphere" and data.points.shape[1] == 3:
-        names = ["longitude", "latitude"]
-        view = lambda points: point_forms.to_places(points)[:, ::-1]  # noqa: E731
-    elif manifold == "spd":
-        names = ["logarithm"]
-        view = lambda points: logarithms(points).reshape(len(points), -1)  # noqa: E731
-    layers = [
-        Layer(label, view(data.points[rows]), view(summaries[label].points))
-        for label, rows in data.groups.items()
-    ]
-    plot_summary(path, layers, names, data.table.path.name)
 
 
 def _write(out: Path, data: PointData, summaries: dict[Any, Summary], options: HerdOptions) -> None:
@@ -187,6 +164,9 @@ def herd(
             for label, rows in data.groups.items()
         }
     if plot:
-        _plot(plot, data, summaries, manifold)
+        # matplotlib takes a second to import.
+        from mm_jax.workflows.summary_views import draw
+
+        draw(plot, data, summaries, manifold)
     _write(out, data, summaries, options)
     _report(data, summaries, out, json)

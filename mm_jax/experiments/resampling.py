@@ -104,9 +104,9 @@ def _resampler(config: Settings, name: str, method: str) -> Callable[..., list[j
     def sequence(key: jax.Array, points: jax.Array, weights: jax.Array) -> jax.Array:
         """Points of which every prefix is a summary."""
         if method in ("herding", "refined_herding"):
-            return sampling.herd(key, m, kernel, points, most, weights=weights, steps=config.steps)[
-                0
-            ]
+            return sampling.herd(
+                key, m, kernel, points, most, weights=weights, steps=config.steps
+            ).points
         if method == "row_herding":
             return sampling.herd_rows(key, kernel, points, most, weights=weights).points
         if method == "multinomial":
@@ -117,14 +117,14 @@ def _resampler(config: Settings, name: str, method: str) -> Callable[..., list[j
     def resample(key: jax.Array, points: jax.Array, weights: jax.Array) -> list[jax.Array]:
         if method == "systematic":
             return [
-                sampling.systematic_resample(key, points, n, weights=weights)[0] for n in counts
+                sampling.systematic_resample(key, points, n, weights=weights).points for n in counts
             ]
         if method == "ot_direct":
             return [sampling.ot_resample(key, m, points, n, weights=weights).points for n in counts]
         found = sequence(key, points, weights)
         if method == "refined_herding":
             return [
-                sampling.refine(key, m, kernel, points, found[:n], weights=weights)[0]
+                sampling.refine(key, m, kernel, points, found[:n], weights=weights).points
                 for n in counts
             ]
         return [found[:n] for n in counts]

@@ -118,7 +118,9 @@ def _likeliest(table: NumberTable, names: dict[int, str], manifold: str) -> list
     families = defaultdict(list)
     for column, name in names.items():
         families[re.sub(r"\d+", "0", name)].append(column)
-    fitting = [each for each in families.values() if len(each) > 2 and _form(manifold, len(each))]
+    # A family that is one short must be refused, and not made up with some other column.
+    large = [each for each in families.values() if len(each) > 2]
+    fitting = [each for each in large if _form(manifold, len(each))] or large
     if len(fitting) == 1 and manifold != "euclidean":
         return fitting[0]
 

@@ -25,17 +25,19 @@ def refuse_first(where: Where, bad: np.ndarray, fault: Callable[[int], str], rem
         raise InputError(f"{where(rows[0])}: {fault(rows[0])}{others}. {remedy}.")
 
 
+def _require_between(where: Where, values: np.ndarray, name: str, low: int, high: int) -> None:
+    refuse_first(
+        where,
+        (values < low - 1e-6) | (values > high + 1e-6),
+        lambda row: f"the {name} {values[row]:g} is out of range",
+        f"It must be in degrees from {low} to {high}. Mend the row, or if the two columns are "
+        "swapped, their names or their order in --columns",
+    )
+
+
 def from_places(degrees: np.ndarray, where: Where) -> np.ndarray:
-    for values, name, low, high in zip(
-        degrees.T, ("latitude", "longitude"), (-90, -180), (90, 360), strict=True
-    ):
-        refuse_first(
-            where,
-            (values < low - 1e-6) | (values > high + 1e-6),
-            lambda row, values=values, name=name: f"the {name} {values[row]:g} is out of range",  # type: ignore[misc]
-            f"It must be in degrees from {low} to {high}. Mend the row, or if the two are "
-            "swapped, give --columns LATITUDE,LONGITUDE",
-        )
+    _require_between(where, degrees[:, 0], "latitude", -90, 90)
+    _require_between(where, degrees[:, 1], "longitude", -180, 360)
     latitude, longitude = np.radians(degrees).T
     ring = np.cos(latitude)
     return np.stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)], axis=1)

@@ -17,6 +17,7 @@ _SPARE_LINES = 1000
 
 _COMMENT = re.compile(r"\s*(#+|%+|//)\s*((columns?|fields?|format)\s*[:=])?", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[].*[)\]]|deg(rees?)?(_\w+)?|°|rad(ians?)?|k?m|m?s|utc", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 _BRACKETED = re.compile(r"\s*[\[(]+([-+\d.,eE\s]+)[\])]+,?\s*")
 
 
@@ -64,7 +65,7 @@ def _split(path: Path, data: bytes) -> tuple[list[Row], list[Line], list[Line], 
             comments.append(line)
         elif printed := _BRACKETED.fullmatch(line.text):
             lines.append(line._replace(text=printed[1]))
-        elif line.text.strip():
+        elif line.text.strip() and not line.text.startswith("```"):
             lines.append(line)
     if not lines:
         return [], [], [], None
@@ -91,7 +92,16 @@ def _numeric_columns(rows: list[Row], share: float) -> list[int]:
     return [column for column in range(max(map(len, sample))) if is_numeric(column)]
 
 
+def _is_units(cells: list[str]) -> bool:
+    """A row of units and dashes, or one with enough known units to vouch for the rest."""
+    known = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
+    blank = sum(cell in ("", "-") for cell in cells)
+    return known + blank == len(cells) or 3 * known >= len(cells)
+
+
 def _is_data(cells: list[str], numeric: list[int], width: int) -> bool:
+    if _is_units(cells) and not any(map(is_number, cells)):
+        return False
     own = [cells[column] for column in numeric if column < len(cells) and cells[column]]
     if 2 * len(cells) <= width or (len(cells) < width and not is_number(cells[0])):
         return all(map(is_number, cells))
@@ -115,7 +125,7 @@ def _counts_columns(rows: list[Row], numeric: list[int]) -> bool:
 def _heading(leading: list[Row], width: int) -> list[Row]:
     """Of the rows above the numbers: the header, if there is one, and any row of units."""
     wide = [row for row in leading if len(row.cells) >= max(width - 1, min(width, 2))]
-    if len(wide) > 1 and 3 * sum(map(bool, map(_UNIT.fullmatch, wide[-1].cells))) >= width:
+    if len(wide) > 1 and _is_units(wide[-1].cells):
         return wide[-2:]
     return wide[-1:]
 
@@ -174,6 +184,19 @@ def _fill_out(path: Path, rows: list[Row], least: int, most: int, width: int) ->
         row.cells.extend([""] * (most - len(row.cells)))
 
 
+def _refuse_total(path: Path, rows: list[Row]) -> None:
+    """A spreadsheet's last row of sums would pass for one more point."""
+    label = next(filter(None, rows[-1].cells))
+    if (
+        len(rows) > 1
+        and _TOTAL.fullmatch(label)
+        and not any(label in row.cells for row in rows[:-1])
+    ):
+        raise InputError(
+            f"{place(path, rows[-1].number)}: {label!r} looks like a row of totals. Remove or rename it."
+        )
+
+
 def parse_table(path: Path, data: bytes, has_header: bool | None) -> TextTable:
     """Whether there is a header is detected, unless it is given."""
     rows, lines, comments, delimiter = _split(path, data)
@@ -207,6 +230,7 @@ def parse_table(path: Path, data: bytes, has_header: bool | None) -> TextTable:
     if header is None and has_header is not False:
         header = _commented_header([c for c in comments if c.number < rows[0].number], width)
     require_within_limits(path, len(rows))
+    _refuse_total(path, rows)
     most = max(width, len(header or []))
     # Between other marks a cell can be empty, but between spaces a lost one shifts the rest.
     _fill_out(path, rows, width if delimiter == " " else 0, most, width)

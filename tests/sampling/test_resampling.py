@@ -146,12 +146,12 @@ def linear_filter(key, count, observations=OBSERVATIONS, **options):
 )
 def test_the_filter_matches_kalman_with_any_resampler(resample):
     def run(key):
-        return linear_filter(key, 200, resample=resample, threshold=0.7)
+        return linear_filter(key, 100, resample=resample, threshold=0.7)
 
-    runs = jax.lax.map(run, jax.random.split(KEY, 16))
+    runs = jax.lax.map(run, jax.random.split(KEY, 32))
     means, total = kalman()
     assert 0 < runs.resampled.mean() < 1
-    assert np.all(runs.resampled == (runs.effective_sizes <= 140))
+    assert np.all(runs.resampled == (runs.effective_sizes <= 70))
     assert_allclose(runs.estimates.mean(0)[:, 0], means, atol=0.08)
     assert_allclose(runs.log_likelihood.mean(), total, atol=0.25)
 
