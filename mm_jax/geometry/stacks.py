@@ -89,7 +89,8 @@ def as_weights(
     """
     size, dtype = count(points), real_dtype(points)
     if weights is None:
-        return jnp.full(size, 1 / size, dtype)
+        # Unless hidden from it, XLA spends many seconds folding running sums of such a constant.
+        return jax.lax.optimization_barrier(jnp.full(size, 1 / size, dtype))
     weights = _on_host(weights)
     if normalize and isinstance(weights, np.ndarray) and 0 < np.abs(weights).sum() < np.inf:
         # Likelihoods are often beyond the range of float32.

@@ -193,7 +193,8 @@ def _refuse_total(path: Path, rows: list[Row]) -> None:
         and not any(label in row.cells for row in rows[:-1])
     ):
         raise InputError(
-            f"{place(path, rows[-1].number)}: {label!r} looks like a row of totals. Remove or rename it."
+            f"{place(path, rows[-1].number)}: {label!r} looks like a row of totals. "
+            "Remove or rename it."
         )
 
 

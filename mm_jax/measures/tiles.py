@@ -1,5 +1,7 @@
 """Sums over all pairs of two sets of points, a tile at a time, so that memory stays linear."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -7,7 +9,7 @@ from jaxtyping import Array, Float
 
 from mm_jax.geometry.linalg import matmul
 from mm_jax.geometry.manifold import Point
-from mm_jax.geometry.stacks import count, pairwise
+from mm_jax.geometry.stacks import count, pairwise, take
 from mm_jax.measures.kernels import Kernel
 
 # A tile's pairs times a point's coordinates. A CPU wants its cache, and an accelerator much work.
@@ -52,11 +54,16 @@ def kernel_sums(
         _blocks(weights, columns, "constant"),
     )
 
+    rows = _blocks(x, pairs // columns)
+
     @jax.checkpoint
-    def tile(some: Point, block: tuple[Point, Array]) -> Array:
+    def tile(block: tuple[Point, Array], some: Point) -> Array:
         return matmul(pairwise(kernel, some, by_point(block[0])), block[1])
 
-    def strip(some: Point) -> Array:
-        return lax.map(lambda block: tile(some, block), blocks).sum(axis=0)
+    @jax.checkpoint
+    def strip(block: tuple[Point, Array]) -> Array:
+        # The columns are the outer loop: a CPU cannot vectorise a kernel that slices them itself.
+        return lax.map(partial(tile, block), rows).ravel()[:m]
 
-    return lax.map(jax.checkpoint(strip), _blocks(x, pairs // columns)).ravel()[:m]
+    dtype = jnp.result_type(weights, jax.eval_shape(kernel, take(x, 0), take(points, 0)))
+    return lax.scan(lambda sums, block: (sums + strip(block), None), jnp.zeros(m, dtype), blocks)[0]

@@ -13,7 +13,7 @@ from mm_jax.geometry import Manifold, pairwise, riemannian_adam
 from mm_jax.geometry.manifold import Point, Tangent
 from mm_jax.geometry.stacks import scale, take
 from mm_jax.measures.rates import median_distance
-from mm_jax.sampling.resampling import systematic_indices
+from mm_jax.sampling.resampling import running_totals, systematic_indices
 
 _SAMPLE = 16
 
@@ -22,7 +22,7 @@ def data_length(key: PRNGKeyArray, manifold: Manifold, points: Point, weights: A
     """The median distance among a few of the points."""
     # Zero and tiny weights must not set the scale, unless they are all there is.
     sizes = jnp.sqrt(jnp.where(jnp.all(weights == 0), 1, jnp.abs(weights)))
-    some = take(points, systematic_indices(key, sizes, _SAMPLE))
+    some = take(points, systematic_indices(key, running_totals(sizes), _SAMPLE))
     metric: Any = manifold
     distance = metric.distance if hasattr(metric, "distance") else metric.chordal_distance
     return median_distance(pairwise(distance, some))

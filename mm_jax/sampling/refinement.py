@@ -17,7 +17,7 @@ from mm_jax.measures.kernels import Kernel
 from mm_jax.measures.tiles import kernel_sums
 from mm_jax.sampling.descent import data_length, descend
 from mm_jax.sampling.herding import Herded
-from mm_jax.sampling.resampling import systematic_indices
+from mm_jax.sampling.resampling import running_totals, systematic_indices
 
 
 def _nudged(key: PRNGKeyArray, manifold: Manifold, x: Point, length: Array) -> Point:
@@ -78,14 +78,14 @@ def refine(
     if step_size is None:
         step_size = 0.1 * data_length(length_key, manifold, points, weights)
     step_size = jnp.asarray(step_size, weights.dtype)
+    totals = running_totals(jnp.abs(weights))
 
     def batch(step: Array) -> tuple[Point, Array]:
         if batch_size is None or batch_size >= len(weights):
             return points, weights
         require_size("batch_size", batch_size, 1)
-        sizes = jnp.abs(weights)
-        drawn = systematic_indices(jax.random.fold_in(batch_key, step), sizes, batch_size)
-        return take(points, drawn), jnp.sign(weights[drawn]) * sizes.sum() / batch_size
+        drawn = systematic_indices(jax.random.fold_in(batch_key, step), totals, batch_size)
+        return take(points, drawn), jnp.sign(weights[drawn]) * totals[-1] / batch_size
 
     def gradient(x: Point, step: Array) -> Tangent:
         # By symmetry, the points that do the repelling can be held fixed.

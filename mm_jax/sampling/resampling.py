@@ -31,18 +31,19 @@ def rows_at(points: Point, indices: Array, bad: Array) -> Rows:
     return Rows(unless(bad, take(points, indices)), jnp.where(bad, -1, indices).astype(jnp.int32))
 
 
-def quantiles(weights: Array, levels: Array) -> Array:
-    """The index at each level in [0, 1) of the cumulative weights. It never has zero weight."""
+def running_totals(weights: Array) -> Array:
     # A parallel sum may round differently on the two sides of a zero, or fail to rise.
-    totals = lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
-    return jnp.searchsorted(
-        totals, jnp.maximum((1 - levels[::-1]) * totals[-1], jnp.finfo(totals.dtype).tiny)
-    )
+    return lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
 
 
-def systematic_indices(key: PRNGKeyArray, weights: Array, n: int) -> Array:
-    levels = jnp.arange(n, dtype=weights.dtype) + jax.random.uniform(key, dtype=weights.dtype)
-    return quantiles(weights, levels / n)
+def quantiles(totals: Array, levels: Array) -> Array:
+    """The index at each level in [0, 1] of the `running_totals`. It never has zero weight."""
+    return jnp.searchsorted(totals, jnp.maximum(levels * totals[-1], jnp.finfo(totals.dtype).tiny))
+
+
+def systematic_indices(key: PRNGKeyArray, totals: Array, n: int) -> Array:
+    levels = jnp.arange(1, n + 1, dtype=totals.dtype) - jax.random.uniform(key, dtype=totals.dtype)
+    return quantiles(totals, jnp.minimum(levels / n, 1))
 
 
 def effective_sample_size(weights: Any) -> Float[Array, ""]:
@@ -75,7 +76,7 @@ def multinomial_resample(key: PRNGKeyArray, points: Any, n: int, *, weights: Any
     """
     require_size("n", n, 1)
     weights = as_weights(weights, points := as_stack(points))
-    indices = quantiles(weights, jax.random.uniform(key, (n,), weights.dtype))
+    indices = quantiles(running_totals(weights), jax.random.uniform(key, (n,), weights.dtype))
     return rows_at(points, indices, jnp.isnan(weights.sum()))
 
 
@@ -95,4 +96,6 @@ def systematic_resample(key: PRNGKeyArray, points: Any, n: int, *, weights: Any 
     """
     require_size("n", n, 1)
     weights = as_weights(weights, points := as_stack(points))
-    return rows_at(points, systematic_indices(key, weights, n), jnp.isnan(weights.sum()))
+    return rows_at(
+        points, systematic_indices(key, running_totals(weights), n), jnp.isnan(weights.sum())
+    )

@@ -37,7 +37,9 @@ def _within(value: float, low: int, high: int) -> int:
 
 def rate_sample(manifold: Any) -> int:
     """How many points the rate is chosen from."""
-    return _within(math.sqrt(_STAGE / 10 / _costs(manifold)[0]), 16, 256)
+    # All their pairs are held at once, each with a point's worth of numbers.
+    pairs = min(_STAGE / 10 / _costs(manifold)[0], 2**24 / math.prod(manifold.shape))
+    return _within(math.sqrt(pairs), 16, 256)
 
 
 def padded_size(manifold: Any, rows: int, largest: int) -> int:

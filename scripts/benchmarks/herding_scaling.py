@@ -34,7 +34,7 @@ def whole_command(path: Path, *flags: str) -> float:
     out = path.with_stem("out").with_suffix(".npy")
     text, seconds, memory = run_command("herd", path, *flags, "--out", out, "--json")
     report = json.loads(text)
-    error = f" +- {report['groups'][0]['mmd_error']:.4f}" if report["estimated"] else ""
+    error = f" +- {report['groups'][0]['mmd_error']:.0e}" if report["estimated"] else ""
     print(
         f"{path.name:11} {' '.join(flags):55} {seconds:5.1f} s  {memory:.2f} GB  "
         f"{report['precision']}  MMD {report['mmd']:.4f}{error}, "
