@@ -112,6 +112,16 @@ def test_refinement_finds_the_midpoints_of_equal_intervals(batch_size):
     assert_allclose(np.sort(found.points.ravel()), [0.1, 0.3, 0.5, 0.7, 0.9], atol=5e-3)
 
 
+def test_the_loops_for_accelerators_give_the_same_points(monkeypatch):
+    points, kernel = (
+        np.random.default_rng(0).normal(size=(40, 1)),
+        geodesic_kernel(LINE, 0.5, power=2),
+    )
+    expected = herd(KEY, LINE, kernel, points, 3, steps=10).points
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert_allclose(herd(KEY, LINE, kernel, points, 3, steps=10).points, expected, atol=1e-5)
+
+
 def test_refinement_never_makes_a_summary_worse():
     assert_allclose(refine(KEY, LINE, LAPLACE, ATOMS, ATOMS, steps=3).points, ATOMS, atol=0)
 
