@@ -153,6 +153,13 @@ def test_each_label_is_herded_apart_with_its_weights(herd):
         assert_allclose(np.sort(load("out.csv", 0).reshape(2, 4)), expected, rtol=0, atol=1e-3)
 
 
+def test_without_refinement_a_shorter_summary_is_a_prefix(herd):
+    np.save("in.npy", np.random.default_rng(0).normal(size=(50, 2)))
+    for n in 2, 5:
+        herd("in.npy", f"--manifold euclidean -n {n} --no-refine --out {n}.csv")
+    assert_allclose(load("2.csv"), load("5.csv")[:2], atol=1e-3)
+
+
 def test_the_random_baseline_is_the_mean_over_all_subsets():
     points = np.random.default_rng(0).normal(size=(7, 2))
     found = summarise(chart("euclidean", "", points), None, HerdOptions(n=3, select=True))
