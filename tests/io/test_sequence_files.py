@@ -129,7 +129,7 @@ def test_tokens(read, text):
         (npy(np.array([[0, 2], [-1, 0]], "int8")), [[*"02"], [*"N0"]]),
         (npy(np.array([0.0, np.nan, 3.0])), [[*"0N3"]]),
         (npy(np.array([[0], [1], [1]])), [[*"011"]]),
-        (gzip.compress(npy(np.array(["ACGT", "GN"]))), [[*"ACGT"], [*"GN"]]),
+        (gzip.compress(npy(np.array(["ACGT", "GN"])), mtime=0), [[*"ACGT"], [*"GN"]]),
     ],
 )
 def test_lookalikes(read, contents, expected):
@@ -262,7 +262,7 @@ def test_several_files_are_one_class_each(tmp_path):
         ("NA,NA\nNA,NA\n", "every symbol counts as missing"),
         (b"AC\nG\0T", "line 2: binary"),
         (b"PK\x03\x04", "workbook"),
-        (gzip.compress(b"ACGT" * 99)[:-9], "gzip"),
+        (gzip.compress(b"ACGT" * 99, mtime=0)[:-9], "gzip"),
         (npy(np.array([[0, 1], [1, 0.5]])), "row 2: 0.5"),
         (npy(np.array([{}], object)), "pickled"),
         (npy(np.zeros((2, 2, 2), int)), "shape"),
