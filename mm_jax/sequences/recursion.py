@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from mm_jax.geometry.smooth import reciprocal
+
 # The backward pass holds about this many adjoints at once, so that they stay in the cache.
 _BLOCK_NUMBERS = 2**19
 
@@ -74,11 +76,6 @@ def denoise(readings: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
     return jnp.where(value <= jnp.abs(noise), 0, value)
 
 
-def _inverse(probabilities: Array) -> Array:
-    impossible = probabilities == 0
-    return jnp.where(impossible, 0, 1 / jnp.where(impossible, 1, probabilities))
-
-
 def advancer(system: System) -> Callable[[Array, Array], tuple[Array, Array]]:
     """The function (indices, states) -> (next states, probabilities).
 
@@ -89,7 +86,7 @@ def advancer(system: System) -> Callable[[Array, Array], tuple[Array, Array]]:
     def advance(indices: Array, states: Array) -> tuple[Array, Array]:
         following, readings = apply(indices, states)
         probabilities = denoise(readings)
-        return following * system.by_row(_inverse(probabilities)), probabilities
+        return following * system.by_row(reciprocal(probabilities)), probabilities
 
     return advance
 
@@ -168,7 +165,7 @@ def _backward(saved: tuple[System, Steps, Array, Array], cotangents: Array) -> t
     length = _block_length(time, nothing.size)
     blocks = jax.tree.map(
         lambda array: array.reshape(time // length, length, *array.shape[1:]),
-        (steps, states, sources, _inverse(values)),
+        (steps, states, sources, reciprocal(values)),
     )
     zero = jax.tree.map(jnp.zeros_like, system)
     (earliest, initial, gradient), _ = lax.scan(
