@@ -7,11 +7,11 @@ import optax
 
 from contract import manifold_cases
 from contract.case import Case, drawn
-from mm_jax import geometry, measures, sampling, sequences
+from mm_jax import evaluation, geometry, measures, sampling, sequences
 from mm_jax.sequences import processes
 from oracles import complex_normal, some_hmm, some_hqmm
 
-PACKAGES = (geometry, measures, sampling, sequences, processes)
+PACKAGES = (evaluation, geometry, measures, sampling, sequences, processes)
 
 
 RECORD = "a record of arrays, which the functions' cases pass in or out"
@@ -23,7 +23,7 @@ EXEMPT = {
     "pack": "runs on the host, since its output's shape depends on its input's values",
     **dict.fromkeys(["HQMM", "PositionalHQMM", "HMM", "OOM", "Batch"], RECORD),
     **dict.fromkeys(["Mean", "Minimum", "Transport", "Herded", "Rows"], RECORD),
-    **dict.fromkeys(["Transported", "Weights", "Filtered"], RECORD),
+    **dict.fromkeys(["Transported", "Weights", "Filtered", "Interval"], RECORD),
     **dict.fromkeys(processes.__all__, CONSTANT),
 }
 
@@ -99,7 +99,28 @@ def random_case(function, like, **sizes):
     return drawn(lambda key, x: function(key, states=2, symbols=3, dtype=x.dtype, **sizes), like)
 
 
+def score_cases():
+    scores, counts = np.array([[0.5, 1.0], [0.5, 0.2], [2.0, np.nan]]), np.array([3, 2], np.int32)
+
+    def case(function, *more):
+        return Case(lambda x, n, *more: function(x, *more, counts=n), (scores, counts, *more))
+
+    def improvement(x, y, counts):
+        return evaluation.probability_of_improvement(x, y, counts=(counts, counts))
+
+    def interval(x, counts):
+        key, statistic = jax.random.key(0), evaluation.interquartile_mean
+        return evaluation.stratified_bootstrap(key, statistic, x, counts=counts, resamples=5)
+
+    for name in "task_means", "mean_score", "median_score", "interquartile_mean", "optimality_gap":
+        yield name, case(getattr(evaluation, name))
+    yield "performance_profile", case(evaluation.performance_profile, np.array([0.0, 0.5]))
+    yield "probability_of_improvement", case(improvement, scores)
+    yield "stratified_bootstrap", case(interval)
+
+
 CASES = {
+    **dict(score_cases()),
     **manifold_cases.CASES,
     **{f"Stiefel.{name}": case for name, case in stiefel_cases()},
     "riemannian_sgd": optimizer_case(geometry.riemannian_sgd),

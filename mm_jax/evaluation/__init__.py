@@ -1,0 +1,24 @@
+"""Aggregate scores over runs and tasks, and their bootstrap intervals."""
+
+from mm_jax.evaluation.aggregates import (
+    interquartile_mean,
+    mean_score,
+    median_score,
+    optimality_gap,
+    performance_profile,
+    probability_of_improvement,
+    task_means,
+)
+from mm_jax.evaluation.bootstrap import Interval, stratified_bootstrap
+
+__all__ = [
+    "Interval",
+    "interquartile_mean",
+    "mean_score",
+    "median_score",
+    "optimality_gap",
+    "performance_profile",
+    "probability_of_improvement",
+    "stratified_bootstrap",
+    "task_means",
+]

@@ -1,0 +1,121 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from mm_jax import evaluation
+from mm_jax.evaluation import interquartile_mean, mean_score, stratified_bootstrap
+
+KEY = jax.random.key(0)
+THRESHOLDS = np.array([-1.0, 0.0, 0.5, 3.0])
+
+
+def ragged(rng, tasks=4, rows=7):
+    """Scores with ties, as a list of columns and as a table whose spare rows are NaN."""
+    counts = rng.integers(1, rows + 1, tasks)
+    table = rng.integers(-4, 8, (rows, tasks)) / 4
+    table[np.arange(rows)[:, None] >= counts] = np.nan
+    return [column[:count] for column, count in zip(table.T, counts, strict=True)], table, counts
+
+
+@jax.jit
+def everything(table, counts, other, other_counts):
+    return {
+        "iqm": interquartile_mean(table, counts=counts),
+        "mean": mean_score(table, counts=counts),
+        "median": evaluation.median_score(table, counts=counts),
+        "gap": evaluation.optimality_gap(table, counts=counts, target=0.75),
+        "profile": evaluation.performance_profile(table, THRESHOLDS, counts=counts),
+        "better": evaluation.probability_of_improvement(
+            table, other, counts=(counts, other_counts)
+        ),
+    }
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_agrees_with_scipy_on_unequal_counts(seed):
+    rng = np.random.default_rng(seed)
+    (columns, *own), (others, *other) = ragged(rng), ragged(rng, rows=5)
+    means = [column.mean() for column in columns]
+    expected = {
+        "iqm": stats.trim_mean(np.concatenate(columns), 0.25),
+        "mean": np.mean(means),
+        "median": np.median(means),
+        "gap": np.mean([0.75 - np.minimum(column, 0.75).mean() for column in columns]),
+        "profile": np.mean([(column[:, None] > THRESHOLDS).mean(0) for column in columns], 0),
+        "better": np.mean(
+            [
+                stats.mannwhitneyu(x, y).statistic / x.size / y.size
+                for x, y in zip(columns, others, strict=True)
+            ]
+        ),
+    }
+    for name, value in everything(*own, *other).items():
+        np.testing.assert_allclose(value, expected[name], atol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize(("score", "count"), [(np.nan, 7), (1.0, 0), (1.0, 8), (1.0, -1)])
+def test_a_bad_score_or_count_gives_nan(score, count):
+    table, counts = np.ones((7, 4)), np.array([count, 7, 7, 7])
+    table[3, 0] = score
+    good = np.ones((7, 4)), np.full(4, 7)
+    assert all(np.isnan(value).all() for value in everything(table, counts, *good).values())
+    assert np.isnan(everything(*good, table, counts)["better"])
+
+
+def test_integers_and_infinities():
+    assert interquartile_mean(np.array([[1, 2], [5, 9]])) == 3.5
+    assert interquartile_mean(np.array([[-np.inf, 2], [5, np.inf]])) == 3.5
+    tied = np.array([[np.inf], [np.nan]])
+    assert evaluation.probability_of_improvement(tied, tied, counts=(np.array([1]),) * 2) == 0.5
+
+
+@pytest.mark.parametrize("shape", [(3,), (0, 2), (2, 2, 2)])
+def test_refuses_what_is_not_a_table(shape):
+    with pytest.raises((ValueError, AssertionError)):
+        mean_score(np.ones(shape))
+
+
+def test_interval_matches_the_enumeration_of_all_resamples():
+    columns = [0.1, 0.35, 0.9, 0.62], [0.2, 0.77, 0.4]
+    draws = itertools.product(*(itertools.product(c, repeat=len(c)) for c in columns))
+    exact = stats.trim_mean([first + second for first, second in draws], 0.25, axis=1)
+    table = np.array([columns[0], [*columns[1], 1e9]]).T
+    found = stratified_bootstrap(
+        KEY, interquartile_mean, table, counts=np.array([4, 3]), resamples=20_000, confidence=0.8
+    )
+    # An empirical quantile's level has a standard error of 0.002.
+    for end, level in (found.low, 0.1), (found.high, 0.9):
+        assert (
+            np.quantile(exact, level - 0.01) - 1e-6
+            <= end
+            <= np.quantile(exact, level + 0.01) + 1e-6
+        )
+
+
+def test_tables_are_resampled_apart_and_time_stays_with_its_run():
+    runs = np.random.default_rng(0).normal(size=(40, 3))
+    curves = np.stack([runs, runs + 1], axis=-1)
+
+    def statistic(x, y):
+        return {"over_time": (x[..., 1] - x[..., 0]).mean(), "between": (x[..., 0] - y).mean()}
+
+    # Enough resamples for several chunks, the last of them padded.
+    _, low, high = stratified_bootstrap(KEY, statistic, curves, runs, resamples=10_001)
+    np.testing.assert_allclose([low["over_time"], high["over_time"]], 1, atol=1e-5)
+    error = np.sqrt(2 * runs.var(axis=0).sum() / 40) / 3
+    np.testing.assert_allclose([-low["between"], high["between"]], 1.96 * error, rtol=0.06)
+
+
+def test_a_wrong_confidence_gives_nan():
+    def ends(confidence):
+        found = stratified_bootstrap(
+            KEY, mean_score, jnp.eye(3), resamples=9, confidence=confidence
+        )
+        return jnp.stack(found[1:])
+
+    found = jax.jit(jax.vmap(ends))(jnp.array([0.9, 95.0, -0.1]))
+    assert np.isnan(found).tolist() == [[False] * 2, [True] * 2, [True] * 2]
