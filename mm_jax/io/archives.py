@@ -1,4 +1,4 @@
-"""The container of saved models: an .npz without pickle, with a JSON header."""
+"""The container of saved models and checkpoints: an .npz without pickle, with a JSON header."""
 
 import io
 import json
@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,13 +18,11 @@ from mm_jax.io.writing import replacing, strict_json
 MAX_BYTES = 2**30
 
 
-def parse_array(data: bytes) -> np.ndarray:
-    """The array in the bytes of an .npy file. It runs no code, and trusts no claimed size.
+class DamagedArchiveError(InputError):
+    """A file is not whole, as opposed to being newer or out of reach."""
 
-    Raises:
-        ValueError: with the reason.
-    """
-    stream = io.BytesIO(data)
+
+def _read_array(stream: IO[bytes], size: int) -> np.ndarray:
     formats = np.lib.format
     first = formats.read_magic(stream) == (1, 0)
     read_header = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
@@ -34,9 +32,26 @@ def parse_array(data: bytes) -> np.ndarray:
         raise ValueError("its header is damaged") from None
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which could run code")
-    if math.prod(shape) * max(dtype.itemsize, 1) > len(data) - stream.tell():
+    if math.prod(shape) * max(dtype.itemsize, 1) > size - stream.tell():
         raise ValueError("it is truncated")
-    return formats.read_array(io.BytesIO(data), allow_pickle=False)
+    stream.seek(0)
+    return formats.read_array(stream, allow_pickle=False)
+
+
+def parse_array(data: bytes) -> np.ndarray:
+    """The array in the bytes of an .npy file. It runs no code, and trusts no claimed size.
+
+    Raises:
+        ValueError: with the reason.
+    """
+    return _read_array(io.BytesIO(data), len(data))
+
+
+def _read_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
+    with archive.open(entry) as stream:
+        array = _read_array(stream, entry.file_size)
+        stream.read()  # The checksum is compared only at the end.
+        return array
 
 
 def save_archive(
@@ -52,11 +67,13 @@ def load_archive(path: Path, kind: str, version: int) -> tuple[Any, dict[str, np
     foreign = f"{path}: not a whole {kind} file"
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BYTES >> 20} MiB")
+            # Ours are not compressed, so a large one is as large on the disk.
+            limit = max(MAX_BYTES, path.stat().st_size)
+            if sum(entry.file_size for entry in archive.infolist()) > limit:
+                raise ValueError(f"it unpacks to more than {limit >> 20} MiB")
             arrays = {
-                name.removesuffix(".npy"): parse_array(archive.read(name))
-                for name in archive.namelist()
+                entry.filename.removesuffix(".npy"): _read_member(archive, entry)
+                for entry in archive.infolist()
             }
         if "header" not in arrays:
             raise ValueError("it has no header")
@@ -64,7 +81,8 @@ def load_archive(path: Path, kind: str, version: int) -> tuple[Any, dict[str, np
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{foreign} ({error}). Check the path, or make it again.") from None
+        remedy = "Check the path, or make it again."
+        raise DamagedArchiveError(f"{foreign} ({error}). {remedy}") from None
     found = header.get("format_version") if isinstance(header, dict) else None
     if not isinstance(found, int) or found < 1 or header.get("format") != kind:
         raise InputError(f"{foreign} (its header is of another kind). Check the path.")

@@ -1,5 +1,8 @@
 """The error for faults that a user can mend."""
 
+import difflib
+from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -17,6 +20,27 @@ def quoted(text: str, limit: int = 40) -> str:
     return repr(text if len(text) <= limit else text[: limit - 3] + "...")
 
 
+def require_choice(name: str, value: str, choices: Iterable[str]) -> None:
+    """Refuse an unknown name, and point to the nearest known one."""
+    if value not in (choices := list(choices)):
+        nearest = difflib.get_close_matches(value, choices, n=1)
+        remedy = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(choices)}."
+        raise InputError(f"Unknown {name} {value!r}. {remedy}")
+
+
 def require_range(name: str, value: float | None, low: float, high: float) -> None:
     if value is not None and not low <= value <= high:
         raise InputError(f"{name} must be from {low:,} to {high:,}, not {value}.")
+
+
+# The module that each extra of the package brings.
+EXTRAS = {"ray": "ray", "slurm": "submitit", "tensorboard": "tensorboard"}
+
+
+def how_to_install(extra: str) -> str:
+    return f'In a clone of mm_jax, run: pip install ".[{extra}]"'
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    if find_spec(EXTRAS[extra]) is None:
+        raise InputError(f"{purpose} needs the package {EXTRAS[extra]}. {how_to_install(extra)}")

@@ -16,6 +16,8 @@ import numpy as np
 from mm_jax.io.errors import InputError
 from mm_jax.io.numerals import is_plain_number
 
+PARTIAL = ".partial"
+
 
 def check_output(path: Path, inputs: Iterable[Path] = (), *, flag: str = "--out") -> None:
     """Refuse, before any work is done, a path that cannot be written or that is also an input."""
@@ -33,7 +35,7 @@ def check_output(path: Path, inputs: Iterable[Path] = (), *, flag: str = "--out"
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write under a temporary name, and rename only on success."""
     target = path.resolve()
-    temporary = target.with_name(f".{secrets.token_hex(8)}.partial")
+    temporary = target.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
         if path.exists() and not path.is_file():
             # A pipe or a device, such as /dev/null, must be written to and not replaced.
@@ -57,13 +59,14 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """A value as `strict_json` writes it."""
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if hasattr(value, "dtype"):
-        return _plain(np.asarray(value).tolist())
+        return plain(np.asarray(value).tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return str(value) if isinstance(value, Path) else value
@@ -71,7 +74,7 @@ def _plain(value: Any) -> Any:
 
 def strict_json(value: Any, *, indent: int | None = None) -> str:
     """JSON with arrays as lists, and with null for any number that is not finite."""
-    return json.dumps(_plain(value), indent=indent, allow_nan=False)
+    return json.dumps(plain(value), indent=indent, allow_nan=False)
 
 
 def _cell(value: Any) -> Any:
