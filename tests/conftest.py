@@ -46,3 +46,14 @@ def _release_compiled_programs():
     """Each compiled kernel holds memory maps, of which a process may have only so many."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def with_toys(tmp_path, monkeypatch):
+    """Work in an empty folder, with the experiments of `toys`, here and in subprocesses."""
+    import toys
+
+    toys.install(monkeypatch.setattr)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(toys.HERE.parent), prepend=os.pathsep)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent))

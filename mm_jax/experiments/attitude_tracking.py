@@ -17,6 +17,7 @@ import numpy as np
 from mm_jax import geometry, measures, sampling
 from mm_jax.experiments.configuration import Config, require_list
 from mm_jax.experiments.curves import Rows, mean_and_error, plot_curves
+from mm_jax.experiments.parts import in_parts
 from mm_jax.geometry.linalg import matmul
 from mm_jax.io.errors import require_range
 from mm_jax.io.run_folders import RunFolder
@@ -136,14 +137,17 @@ def run(
     def mean_angles(estimates: jax.Array, other: jax.Array) -> np.ndarray:
         return np.asarray(ROTATIONS.distance(estimates, other)).mean(axis=1)
 
-    reference, rows = track("systematic", config.reference_particles, reference_keys), []
-    for resampler, count in jobs:
+    def compare(job: tuple[str, int], advance: Advance) -> tuple[Rows, Any]:
+        resampler, count = job
         estimates = track(resampler, count, keys)
         errors = mean_and_error("error", mean_angles(estimates, truth))
         gaps = mean_and_error("gap", mean_angles(estimates, reference))
-        rows.append({"resampler": resampler, "particles": count, **errors, **gaps})
-        folder.log(**rows[-1])
-        advance(1 / len(jobs))
+        row = {"resampler": resampler, "particles": count, **errors, **gaps}
+        advance(1)
+        return [row], row
+
+    reference = track("systematic", config.reference_particles, reference_keys)
+    rows = in_parts(compare, jobs, folder, advance)
     floor = mean_and_error("error", mean_angles(reference, truth))
     with panels(folder.path / "error_by_particles.png", 2) as (left, right):
         left.axhline(floor["error"], color="black", linestyle="--", label="reference filter")

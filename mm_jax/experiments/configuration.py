@@ -1,24 +1,26 @@
 """From Hydra's YAML and a user's KEY=VALUE pairs to a frozen dataclass."""
 
-import difflib
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import asdict, dataclass, is_dataclass, replace
+from functools import cache, reduce
 from itertools import islice
+from operator import getitem
 from pathlib import Path
 from typing import Any, get_type_hints
 
-import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import mm_jax
 from mm_jax.io import InputError
-from mm_jax.io.errors import require_range
-from mm_jax.io.writing import strict_json
+from mm_jax.io.errors import require_choice, require_range
+from mm_jax.io.writing import plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,14 +38,6 @@ def config_folder() -> Path:
     """The copy inside an installed wheel, or else the checkout's own."""
     package = Path(mm_jax.__file__).resolve().parent
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-
-
-def require_choice(name: str, value: str, choices: Iterable[str]) -> None:
-    """Refuse an unknown name, and point to the nearest known one."""
-    if value not in (choices := list(choices)):
-        nearest = difflib.get_close_matches(value, choices, n=1)
-        remedy = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(choices)}."
-        raise InputError(f"Unknown {name} {value!r}. {remedy}")
 
 
 def require_list(name: str, values: list[Any], allowed: Iterable[str] | range) -> None:
@@ -64,9 +58,10 @@ def _keys(tree: Any, prefix: str = "") -> Iterator[str]:
             yield from _keys(value, f"{prefix}{key}.")
 
 
-def _compose(name: str, overrides: list[str]) -> Any:
+@cache
+def _compose(name: str, *overrides: str) -> Any:
     with initialize_config_dir(str(config_folder()), version_base="1.3"):
-        return compose(name, overrides)
+        return OmegaConf.to_container(compose(name, list(overrides)))
 
 
 def _refusal(where: str, error: Exception) -> InputError:
@@ -74,12 +69,31 @@ def _refusal(where: str, error: Exception) -> InputError:
     return InputError(f"{where}: {cause}. See the keys and their values with --show-config.")
 
 
+@cache
+def parse_override(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_override(override)
+    except HydraException as error:
+        raise _refusal(override, error) from None
+
+
+def path_keys(schema: type[Config]) -> list[str]:
+    """A path is taken as it stands, since Hydra would read its commas, spaces and ${...}."""
+    return [key for key, kind in get_type_hints(schema).items() if kind == Path | None]
+
+
+@cache
+def _checker(schema: Any) -> tuple[dict[str, Any], Any]:
+    node = OmegaConf.structured(schema)
+    OmegaConf.set_readonly(node, False)
+    return get_type_hints(schema), node
+
+
 def _build(schema: Any, values: Any, prefix: str = "") -> Any:
     """Check types a level at a time, since OmegaConf cannot merge into nested frozen classes."""
     if not isinstance(values, dict):
         raise InputError(f"{prefix[:-1]} is a group of keys. Set one, as in {prefix}KEY=VALUE.")
-    hints, checked, fields = get_type_hints(schema), OmegaConf.structured(schema), {}
-    OmegaConf.set_readonly(checked, False)
+    (hints, checked), fields = _checker(schema), {}
     for key, value in values.items():
         require_choice("key", f"{prefix}{key}", [prefix + name for name in hints])
         if is_dataclass(hints[key]):
@@ -94,10 +108,31 @@ def _build(schema: Any, values: Any, prefix: str = "") -> Any:
     return schema(**fields)
 
 
+def _values(name: str, overrides: list[str]) -> Any:
+    """Hydra takes a tenth of a second, so the numbers that a sweep runs through go round it."""
+    numbers, overrides = {}, list(overrides)
+    for override in overrides[::-1]:
+        parsed = parse_override(override)
+        key = parsed.key_or_group
+        if parsed.is_sweep_override():
+            raise InputError(f"{override} gives several values. Add --multirun to run them all.")
+        others = (parse_override(each).key_or_group for each in overrides if each != override)
+        is_alone = not any(f"{key}.".startswith(f"{other}.") for other in others)
+        if isinstance(parsed.value(), int | float) and is_alone and not override.startswith("+"):
+            numbers[key] = parsed.value()
+            overrides.remove(override)
+    values = deepcopy(_compose(name, *overrides))
+    for key, number in numbers.items():
+        *groups, last = key.split(".")
+        reduce(getitem, groups, values)[last] = number
+    if "${" in repr(values):
+        return OmegaConf.to_container(OmegaConf.create(values), resolve=True)
+    return values
+
+
 def load(name: str, schema: type[Config], overrides: Sequence[str]) -> Any:
     """Compose an experiment's config, refusing unknown keys and values of the wrong type."""
-    keys = list(_keys(OmegaConf.to_container(_compose(name, []))))
-    paths = [key for key, kind in get_type_hints(schema).items() if kind == Path | None]
+    keys, paths = list(_keys(_compose(name))), path_keys(schema)
     literal, parsed = {}, []
     for override in overrides:
         key, equals, value = override.partition("=")
@@ -109,18 +144,16 @@ def load(name: str, schema: type[Config], overrides: Sequence[str]) -> Any:
             presets = sorted(path.stem for path in (config_folder() / "preset").glob("*.yaml"))
             require_choice("preset", value, presets)
         if key in paths:
-            # A path is taken as it stands: Hydra would read its commas, spaces and ${...}.
             literal[key] = Path(os.path.expanduser(value))  # noqa: PTH111 (it never raises)
         else:
             parsed.append(override)
     try:
-        values = OmegaConf.to_container(_compose(name, parsed), resolve=True)
+        values = _values(name, parsed)
     except (HydraException, OmegaConfBaseException) as error:
         raise _refusal(" ".join(parsed), error) from None
     return replace(_build(schema, values), **literal)
 
 
-def to_yaml(config: Config) -> str:
-    return yaml.safe_dump(
-        json.loads(strict_json(asdict(config))), sort_keys=False, default_flow_style=None
-    )
+def as_values(config: Config) -> dict[str, Any]:
+    """A config as its run folder holds it."""
+    return plain(asdict(config))

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mm_jax.experiments.configuration import Config, require_choice
+from mm_jax.experiments.configuration import Config
+from mm_jax.experiments.parts import in_parts
 from mm_jax.experiments.sequence_protocol import (
     GENERATORS,
     Splits,
@@ -21,7 +22,7 @@ from mm_jax.experiments.sequence_protocol import (
 )
 from mm_jax.geometry.stiefel import RETRACTIONS
 from mm_jax.io import InputError
-from mm_jax.io.errors import require_range
+from mm_jax.io.errors import require_choice, require_range
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports.figures import logarithmic, panels
 from mm_jax.reports.terminal import Advance
@@ -165,30 +166,40 @@ def run(
     data = draw_splits(config.seed, config.generator, config.data)
     ceiling = float(data.test_accuracy(data.true_model).mean())
     keys = jax.random.split(jax.random.key(config.seed), config.starts)
+
+    def train(job: tuple[Size, str], advance: Advance) -> tuple[list[Any], Any]:
+        size, name = job
+        which = {"states": size[0], "rank": size[1], "learner": name}
+        epochs = config.givens_epochs if name == "givens" else config.epochs
+        runs = [
+            _curve(key, plan[size][name], size, data, config.data.burn_in, epochs) for key in keys
+        ]
+        seconds, accuracy = map(np.array, zip(*runs, strict=True))
+        lines = [
+            which
+            | {"start": start, "epoch": epoch}
+            | {"seconds": seconds[start, epoch], "test_da": accuracy[start, epoch]}
+            for start, epoch in np.ndindex(seconds.shape)
+        ]
+        near = np.where(accuracy >= ceiling - 0.003, seconds, np.inf).min(axis=1)
+        row = {
+            **which,
+            "test_da": float(np.median(accuracy[:, -1])),
+            "lowest": float(accuracy[:, -1].min()),
+            "highest": float(accuracy[:, -1].max()),
+            "true_da": ceiling,
+            "seconds": float(np.median(seconds[:, -1])),
+            "seconds_to_0.003": float(np.median(near)),
+        }
+        advance(1)
+        return lines, (row, seconds, accuracy)
+
+    jobs = [(size, name) for size in plan for name in plan[size]]
+    parts = in_parts(train, jobs, folder, advance)
+    rows = [row for row, *_ in parts]
     curves: dict[Size, dict[str, Curves]] = {size: {} for size in plan}
-    rows = []
-    for size, learners in plan.items():
-        for name, learner in learners.items():
-            which = {"states": size[0], "rank": size[1], "learner": name}
-            epochs = config.givens_epochs if name == "givens" else config.epochs
-            runs = [_curve(key, learner, size, data, config.data.burn_in, epochs) for key in keys]
-            seconds, accuracy = curves[size][name] = Curves(*map(np.array, zip(*runs, strict=True)))
-            for start, epoch in np.ndindex(seconds.shape):
-                point = {"seconds": seconds[start, epoch], "test_da": accuracy[start, epoch]}
-                folder.log(**which, start=start, epoch=epoch, **point)
-            near = np.where(accuracy >= ceiling - 0.003, seconds, np.inf).min(axis=1)
-            rows.append(
-                {
-                    **which,
-                    "test_da": float(np.median(accuracy[:, -1])),
-                    "lowest": float(accuracy[:, -1].min()),
-                    "highest": float(accuracy[:, -1].max()),
-                    "true_da": ceiling,
-                    "seconds": float(np.median(seconds[:, -1])),
-                    "seconds_to_0.003": float(np.median(near)),
-                }
-            )
-            advance(1 / (len(plan) * len(learners)))
+    for (size, name), (_, *curve) in zip(jobs, parts, strict=True):
+        curves[size][name] = Curves(*map(np.array, curve))
     speedups = [row for size in plan for row in _speedups(size, curves[size], config.fractions)]
     _plot(folder, curves, ceiling, speedups)
     return {"learners": rows, "speedups": speedups}

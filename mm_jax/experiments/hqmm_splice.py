@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from mm_jax.experiments.configuration import Config
+from mm_jax.experiments.parts import in_parts
 from mm_jax.experiments.sequence_protocol import Training, describe, plot_by_rank, require_pairs
 from mm_jax.io import InputError, SequenceData, read_sequences
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports.figures import logarithmic, panels
-from mm_jax.reports.terminal import Advance, portion
+from mm_jax.reports.terminal import Advance
 from mm_jax.sequences import MISSING
 from mm_jax.workflows.cross_validation import assign_folds, cross_validate
 from mm_jax.workflows.fitting import FitOptions, check_sizes
@@ -69,20 +70,18 @@ def run(
     advance: Advance,
 ) -> dict[str, list[dict[str, Any]]]:
     data, grid = inputs
-    rows = []
-    for options in grid:
-        result = cross_validate(
-            data, options, folds=config.folds, advance=portion(advance, len(grid))
-        )
+
+    def evaluate(options: FitOptions, advance: Advance) -> tuple[list[Any], Any]:
+        result = cross_validate(data, options, folds=config.folds, advance=advance)
         size = describe(options, len(data.alphabet.symbols))
         size["parameters"] *= max(map(len, data.sequences)) if options.model == "positional" else 1
-        folder.log(**size, **result)
         spread = float(np.std(result["fold_accuracies"], ddof=1))
         scores = {
             name: result[name] for name in ("accuracy", "balanced_accuracy", "baseline_accuracy")
         }
-        rows.append({**size, **scores, "fold_std": spread})
+        return [{**size, **result}], {**size, **scores, "fold_std": spread}
 
+    rows = in_parts(evaluate, grid, folder, advance)
     # A positional model is so far ahead that it would flatten the other lines.
     groups = [
         [row for row in rows if (row["model"] == "positional") == apart] for apart in (False, True)

@@ -8,7 +8,8 @@ from typing import Any
 
 import jax
 
-from mm_jax.experiments.configuration import Config, require_choice
+from mm_jax.experiments.configuration import Config
+from mm_jax.experiments.parts import in_parts
 from mm_jax.experiments.sequence_protocol import (
     GENERATORS,
     SyntheticData,
@@ -17,8 +18,10 @@ from mm_jax.experiments.sequence_protocol import (
     draw_splits,
     plot_by_rank,
     require_pairs,
+    save_model,
 )
-from mm_jax.io import Alphabet, InputError, SequenceModels, save_models
+from mm_jax.io import InputError
+from mm_jax.io.errors import require_choice
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports.figures import panels
 from mm_jax.reports.terminal import Advance
@@ -61,9 +64,8 @@ def run(
     config: Settings, jobs: list[tuple[str, FitOptions]], folder: RunFolder, advance: Advance
 ) -> dict[str, list[dict[str, Any]]]:
     splits = {name: draw_splits(config.seed, name, config.data) for name in config.generators}
-    (folder.path / "models").mkdir()
 
-    def fit(job: tuple[str, FitOptions], advance: Advance) -> dict[str, Any]:
+    def fit(job: tuple[str, FitOptions], advance: Advance) -> tuple[list[Any], Any]:
         name, options = job
         data, key = splits[name], jax.random.key(config.seed)
         # Baum-Welch gives a symbol that never occurs exactly zero probability in its first step.
@@ -77,10 +79,9 @@ def run(
         stem = "_".join(
             str(part) for part in (name, options.model, options.states, size["rank"]) if part
         )
-        alphabet = Alphabet(tuple(map(str, range(data.symbols))), missing=("-1",))
-        save_models(folder.path / "models" / f"{stem}.npz", SequenceModels((model,), alphabet))
+        save_model(folder, stem, model)
         accuracy, ceiling = data.test_accuracy(model), data.test_accuracy(data.true_model)
-        return {
+        row = {
             "generator": name,
             **size,
             "epochs": int(result.epochs),
@@ -89,11 +90,9 @@ def run(
             "true_da": float(ceiling.mean()),
             "gap": float((ceiling - accuracy).mean()),
         }
+        return [row], row
 
-    rows = []
-    for row in side_by_side(fit, jobs, advance):
-        folder.log(**row)
-        rows.append(row)
+    rows = in_parts(fit, jobs, folder, advance, each=side_by_side)
     _plot(folder, rows)
     return {"models": rows}
 

@@ -6,6 +6,7 @@ Figure 8.3 of the thesis, with plain resampling and this library's further metho
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -14,9 +15,10 @@ import numpy as np
 from scipy.stats import vonmises_fisher
 
 from mm_jax import geometry, sampling
-from mm_jax.experiments.configuration import Config, require_choice, require_list
+from mm_jax.experiments.configuration import Config, require_list
 from mm_jax.experiments.curves import Rows, mean_and_error, plot_curves
-from mm_jax.io.errors import require_range
+from mm_jax.experiments.parts import in_parts
+from mm_jax.io.errors import require_choice, require_range
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.measures import chordal_kernel, geodesic_kernel
 from mm_jax.reports.figures import panels
@@ -132,29 +134,34 @@ def _resampler(config: Settings, name: str, method: str) -> Callable[..., list[j
     return resample
 
 
+_distances = jax.jit(geometry.pairwise, static_argnums=0)
+
+
+def _measure(config: Settings, job: tuple[str, str], advance: Advance) -> tuple[Rows, Rows]:
+    """One method's error on each data set, and their means."""
+    name, method = job
+    resample, which, lines = _resampler(config, *job), {"manifold": name, "method": method}, []
+    for index in range(config.data_sets):
+        points, weights = draw_target(name, config.points[name], config.seed, index)
+        key = jax.random.fold_in(jax.random.key(config.seed), index)
+        for summary in resample(key, points, weights):
+            costs = np.asarray(_distances(MANIFOLDS[name].distance, summary, points))
+            error = exact_cost(costs, np.ones(len(costs)), weights)
+            lines.append({**which, "data_set": index, "count": len(costs), "w1": error})
+        advance(1 / config.data_sets)
+    errors = np.reshape([line["w1"] for line in lines], (config.data_sets, -1)).T
+    rows = []
+    for count, own in zip(config.counts, errors, strict=True):
+        scaled = mean_and_error("w1_thesis_units", own * THESIS_UNITS[name])
+        rows.append({**which, "count": count, "w1": own.mean(), **scaled})
+    return lines, rows
+
+
 def run(
     config: Settings, jobs: list[tuple[str, str]], folder: RunFolder, advance: Advance
 ) -> dict[str, Rows]:
-    rows, distances = [], jax.jit(geometry.pairwise, static_argnums=0)
-    for name, method in jobs:
-        resample, errors = _resampler(config, name, method), []
-        for index in range(config.data_sets):
-            points, weights = draw_target(name, config.points[name], config.seed, index)
-            key = jax.random.fold_in(jax.random.key(config.seed), index)
-            for summary in resample(key, points, weights):
-                costs = np.asarray(distances(MANIFOLDS[name].distance, summary, points))
-                errors.append(exact_cost(costs, np.ones(len(costs)), weights))
-                folder.log(
-                    manifold=name, method=method, data_set=index, count=len(costs), w1=errors[-1]
-                )
-            advance(1 / len(jobs) / config.data_sets)
-        for count, own in zip(
-            config.counts, np.reshape(errors, (config.data_sets, -1)).T, strict=True
-        ):
-            scaled = mean_and_error("w1_thesis_units", own * THESIS_UNITS[name])
-            rows.append(
-                {"manifold": name, "method": method, "count": count, "w1": own.mean(), **scaled}
-            )
+    parts = in_parts(partial(_measure, config), jobs, folder, advance)
+    rows = [row for part in parts for row in part]
     with panels(folder.path / "error_by_count.png", len(config.manifolds), scale=1.3) as grid:
         for axes, name in zip(grid, config.manifolds, strict=True):
             own_rows = [row for row in rows if row["manifold"] == name]

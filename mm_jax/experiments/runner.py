@@ -1,71 +1,105 @@
-"""The list of experiments, and what surrounds a run of any of them."""
+"""What surrounds a run of any experiment, alone or in a sweep."""
 
 import time
-from collections.abc import Callable, Sequence
-from datetime import datetime
-from itertools import count
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mm_jax.experiments import (
-    attitude_tracking,
-    configuration,
-    hqmm_learners,
-    hqmm_splice,
-    hqmm_synthetic,
-    kernel_definiteness,
-    resampling,
-)
-from mm_jax.experiments.configuration import Config
+from mm_jax.experiments.catalogue import Experiment, Results, Steps
+from mm_jax.experiments.configuration import Config, as_values
+from mm_jax.experiments.resuming import needs_work
+from mm_jax.experiments.stepping import DivergedError, run_steps
+from mm_jax.io import InputError
+from mm_jax.io.claims import claimed
 from mm_jax.io.run_folders import RunFolder
+from mm_jax.io.tensorboard_events import mirrored
 from mm_jax.reports.terminal import Advance
 
 
-class Experiment(NamedTuple):
-    """`run` returns named tables, each a list of rows with the same keys.
+class Job(NamedTuple):
+    path: Path
+    config: Config
 
-    `prepare` reads and checks the inputs before the run folder is made, so that bad input leaves
-    nothing behind. `run` gets what it returns.
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """What may change between attempts, since it changes no result.
+
+    `patience` is the seconds to wait for another process to leave a folder. `draw_metrics` is off
+    in a sweep, where a figure for each run would take longer than many runs do.
     """
 
-    description: str
-    schema: type[Config]
-    prepare: Callable[[Any], Any]
-    run: Callable[[Any, Any, RunFolder, Advance], dict[str, list[dict[str, Any]]]]
+    resume: bool = False
+    checkpoint_seconds: float = 300
+    keep_checkpoints: int = 2
+    tensorboard: bool = False
+    patience: float = 0
+    draw_metrics: bool = True
 
 
-EXPERIMENTS = {
-    module.__name__.rpartition(".")[2]: Experiment(
-        str(module.__doc__).splitlines()[0], module.Settings, module.prepare, module.run
-    )
-    for module in (
-        hqmm_synthetic,
-        hqmm_learners,
-        hqmm_splice,
-        resampling,
-        kernel_definiteness,
-        attitude_tracking,
-    )
-}
+def describe(error: BaseException) -> str:
+    """One line for a list of failures."""
+    own = isinstance(error, InputError | DivergedError)
+    return ("" if own else f"{type(error).__name__}: ") + next(iter(str(error).splitlines()), "")
 
 
-def configure(name: str, overrides: Sequence[str]) -> Config:
-    configuration.require_choice("experiment", name, EXPERIMENTS)
-    return configuration.load(name, EXPERIMENTS[name].schema, overrides)
+def _finish(
+    steps: Steps, config: Config, inputs: Any, state: Any, folder: RunFolder, draw: bool
+) -> Results:
+    if isinstance(state, DivergedError):
+        raise state
+    results = steps.finish(config, inputs, state, folder)
+    if draw:
+        from mm_jax.reports.sweep_plots import plot_metrics
+
+        plot_metrics(folder.path / "metrics.png", {"": [folder.metrics()]})
+    return results
 
 
-def _new_folder(name: str) -> Path:
-    stamp = datetime.now().strftime("%Y-%m-%d-%H%M%S")
-    candidates = (Path("runs", name, f"{stamp}-{n}" if n > 1 else stamp) for n in count(1))
-    return next(path for path in candidates if not path.exists())
+def execute(experiment: Experiment, jobs: list[Job], options: RunOptions, advance: Advance) -> None:
+    """Bring jobs to their end: one, or several that differ only in traced keys.
 
+    A job that fails leaves the reason in its folder. The others go on, and then it is raised.
+    """
+    start, run = time.perf_counter(), experiment.run
+    inputs = experiment.prepare(jobs[0].config)
+    with ExitStack() as stack:
+        configs, folders = [], []
+        for path, config in jobs:
+            folder = RunFolder(path, keep=options.keep_checkpoints)
+            # The first look leaves no lock in a stranger's folder, and the second is the sure one.
+            if needs_work(experiment, config, folder, options.resume):
+                stack.enter_context(claimed(path, patience=options.patience))
+                if needs_work(experiment, config, folder, options.resume):
+                    folder.begin(as_values(config))
+                    configs.append(config)
+                    folders.append(folder)
+                    if options.tensorboard:
+                        stack.enter_context(mirrored(folder))
+        if not folders:
+            return
 
-def execute(
-    name: str, config: Config, out: Path | None, advance: Advance
-) -> tuple[Path, dict[str, Any]]:
-    """Run an experiment, and return its folder and its summary."""
-    experiment, start = EXPERIMENTS[name], time.perf_counter()
-    inputs = experiment.prepare(config)
-    folder = RunFolder(out or _new_folder(name), configuration.to_yaml(config))
-    results = experiment.run(config, inputs, folder, advance)
-    return folder.path, folder.finish(name, config.seed, results, time.perf_counter() - start)
+        try:
+            if isinstance(run, Steps):
+                ends = run_steps(run, configs, inputs, folders, options.checkpoint_seconds, advance)
+            else:
+                ends = [run(configs[0], inputs, folders[0], advance)]
+        except Exception as error:
+            for folder in folders:
+                folder.fail(describe(error))
+            raise
+
+        errors = []
+        for config, folder, end in zip(configs, folders, ends, strict=True):
+            try:
+                if isinstance(run, Steps):
+                    end = _finish(run, config, inputs, end, folder, options.draw_metrics)
+                folder.finish(experiment.name, config.seed, end, time.perf_counter() - start)
+                if not isinstance(run, Steps):
+                    folder.discard_checkpoints()
+            except Exception as error:
+                folder.fail(describe(error))
+                errors.append(error)
+    if errors:
+        raise errors[0]

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from matplotlib.axes import Axes
 
-from mm_jax.io import InputError
+from mm_jax.io import Alphabet, InputError, SequenceModels, save_models
 from mm_jax.io.errors import require_range
-from mm_jax.sequences import Batch, description_accuracy, pack, processes, sample
+from mm_jax.io.run_folders import RunFolder
+from mm_jax.sequences import Batch, as_batch, description_accuracy, pack, processes, sample
 from mm_jax.sequences.models import SequenceModel, symbol_count
 from mm_jax.workflows.fitting import FitOptions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 GENERATORS: dict[str, Callable[[], SequenceModel]] = {
     "hmm": processes.synthetic_hmm,
@@ -102,7 +107,6 @@ class SyntheticData:
         require_range("data.test_burn_in", self.test_burn_in, 0, self.length - 1)
 
 
-_draw = jax.jit(sample, static_argnames=("length", "shape"))
 _accuracy = jax.jit(description_accuracy)
 
 
@@ -122,13 +126,26 @@ class Splits(NamedTuple):
         return np.asarray(_accuracy(model, self.test, burn_in=self.test_burn_in), float)
 
 
-def draw_splits(seed: int, generator: str, data: SyntheticData) -> Splits:
-    """The same seed and generator give the same sequences in every experiment."""
-    model = GENERATORS[generator]()
+@partial(jax.jit, static_argnames=("generator", "data"))
+def draw_sequences(seed: Any, generator: str, data: SyntheticData) -> list[jax.Array]:
+    """Training, validation and test sequences: the same for a seed in every experiment."""
     key = jax.random.fold_in(jax.random.key(seed), 1 + list(GENERATORS).index(generator))
     stops = np.cumsum([data.train_sequences, data.validation_sequences, data.test_sequences])
-    drawn = np.asarray(_draw(key, model, data.length, shape=(int(stops[-1]),)))
-    train, validation, test = np.split(drawn, stops[:2])
+    drawn = sample(key, GENERATORS[generator](), data.length, shape=(int(stops[-1]),))
+    return jnp.split(drawn, stops[:2])
+
+
+def in_pieces(sequences: jax.Array, piece_length: int) -> Batch:
+    """Cut traced sequences [row, time] into rows of this length; the last of each may be short."""
+    rows, length = sequences.shape
+    lengths = np.minimum(np.arange(length, 0, -piece_length), piece_length)
+    padded = jnp.pad(sequences, ((0, 0), (0, -length % piece_length)))
+    return as_batch(padded.reshape(-1, piece_length), lengths=np.tile(lengths, rows))
+
+
+def draw_splits(seed: int, generator: str, data: SyntheticData) -> Splits:
+    model = GENERATORS[generator]()
+    train, validation, test = jax.device_get(draw_sequences(seed, generator, data))
     cuts = range(data.piece_length, data.length, data.piece_length)
     pieces = [
         pack([piece for row in rows for piece in np.split(row, cuts)])
@@ -137,7 +154,13 @@ def draw_splits(seed: int, generator: str, data: SyntheticData) -> Splits:
     return Splits(model, pieces[0], pieces[1], jax.device_put(test), data.test_burn_in)
 
 
-def plot_by_rank(axes: Axes, rows: list[dict[str, Any]], value: str, error: str | None) -> None:
+def save_model(folder: RunFolder, name: str, model: SequenceModel) -> None:
+    alphabet = Alphabet(tuple(map(str, range(symbol_count(model)))), missing=("-1",))
+    (folder.path / "models").mkdir(exist_ok=True)
+    save_models(folder.path / "models" / f"{name}.npz", SequenceModels((model,), alphabet))
+
+
+def plot_by_rank(axes: "Axes", rows: list[dict[str, Any]], value: str, error: str | None) -> None:
     """A value against the number of states, with a line for each kind and rank of model."""
     for model, rank in dict.fromkeys((row["model"], row["rank"]) for row in rows):
         line = [row for row in rows if (row["model"], row["rank"]) == (model, rank)]

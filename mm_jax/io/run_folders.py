@@ -1,15 +1,25 @@
-"""The folder that an experiment leaves."""
+"""The folder that an experiment leaves, written so that a kill at any moment loses no result."""
 
+import json
+import os
 import platform
+import re
+import shutil
+import warnings
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
+import yaml
 
 import mm_jax
-from mm_jax.io.errors import InputError
-from mm_jax.io.writing import strict_json, write_text
+from mm_jax.io.archives import DamagedArchiveError
+from mm_jax.io.checkpoints import load_checkpoint, save_checkpoint
+from mm_jax.io.errors import InputError, place
+from mm_jax.io.reading import read_bytes, text_lines
+from mm_jax.io.writing import PARTIAL, plain, strict_json, write_text
 
 VERSION = 1
 
@@ -29,31 +39,155 @@ def environment() -> dict[str, Any]:
     }
 
 
-class RunFolder:
-    """`config.yaml`, `metrics.jsonl`, figures and models; `summary.json` marks a finished run."""
+def _mapping(where: str, text: str | bytes, parse: Callable[[Any], Any]) -> dict[str, Any]:
+    try:
+        found = parse(text)
+    except (ValueError, RecursionError, yaml.YAMLError):
+        found = None
+    if not isinstance(found, dict):
+        raise InputError(f"{where}: is damaged, or was not written by mm-jax. Copy it again.")
+    return found
 
-    def __init__(self, path: Path, config: str) -> None:
-        """Make the folder, which must be new or empty, and write the resolved config."""
-        self.path = path
+
+def read_record(path: Path, newest: int, **kinds: type) -> dict[str, Any]:
+    """A JSON file of ours, if it is no newer than this release and has keys of these types."""
+    record = _mapping(str(path), read_bytes(path), json.loads)
+    found = record.get("format_version")
+    if isinstance(found, int) and found > newest:
+        raise InputError(
+            f"{path}: format version {found} is newer than this release's {newest}. Upgrade mm_jax."
+        )
+    for key, kind in {"format_version": int, **kinds}.items():
+        if not isinstance(record.get(key), kind):
+            raise InputError(f"{path}: has no {key}, so mm-jax did not write it. Check the path.")
+    return record
+
+
+class _PlainLoader(yaml.SafeLoader):
+    """Without aliases, by which a small file could stand for a huge config."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise ValueError("an alias")
+        return super().compose_node(parent, index)
+
+
+class RunFolder:
+    """`config.yaml` marks a run that has begun, and `summary.json` one that has finished.
+
+    Anyone may read it. Only a process that has `claimed` the folder may write.
+    """
+
+    def __init__(self, path: Path, *, keep: int = 2) -> None:
+        self.path, self._keep = path, keep
+        self._metrics = path / "metrics.jsonl"
+        self.on_log: Callable[[dict[str, Any]], None] | None = None
+
+    @property
+    def begun(self) -> bool:
+        return os.path.isfile(self.path / "config.yaml")  # noqa: PTH113 (it never raises)
+
+    @property
+    def finished(self) -> bool:
+        return os.path.isfile(self.path / "summary.json")  # noqa: PTH113
+
+    def config(self) -> dict[str, Any]:
+        path = self.path / "config.yaml"
+        return _mapping(str(path), read_bytes(path), lambda text: yaml.load(text, _PlainLoader))
+
+    def summary(self) -> dict[str, Any]:
+        return read_record(self.path / "summary.json", VERSION, experiment=str, results=dict)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """Every whole line. A kill can leave the last one cut short."""
+        lines = text_lines(self._metrics, read_bytes(self._metrics))
+        whole = lines if self.finished else lines[:-1]
+        return [
+            _mapping(place(self._metrics, number), text, json.loads)
+            for number, text in whole
+            if text.strip()
+        ]
+
+    def failure(self) -> str | None:
+        """Why the last attempt failed, if it did and could say so."""
         try:
-            if (path / "summary.json").exists():
-                raise InputError(f"{path}: holds a finished run. Choose another --out.")
-            path.mkdir(parents=True, exist_ok=True)
-            if any(path.iterdir()):
-                raise InputError(f"{path}: is not empty. Choose another --out, or remove it.")
-            # Creating it exclusively keeps two runs that start together from sharing the folder.
-            (path / "metrics.jsonl").touch(exist_ok=False)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be made ({error.strerror}). Change --out.") from None
-        write_text(path / "config.yaml", config)
+            return (self.path / "failure.txt").read_text("utf-8", "replace").strip()
+        except OSError:
+            return None
+
+    def begin(self, config: dict[str, Any]) -> None:
+        """Start or go on with a run that is to have this config."""
+        if self.finished:
+            # A run that is taken further keeps the result that it had.
+            step = max(self._checkpoints(), default=0)
+            (self.path / "summary.json").replace(self.path / f"summary_at_{step}.json")
+        for leftover in self.path.rglob(f".*{PARTIAL}"):
+            leftover.unlink()
+        self.forget_failure()
+        write_text(self.path / "config.yaml", to_yaml(config))
+        self._metrics.touch()
+        if not self._checkpoints():
+            os.truncate(self._metrics, 0)
 
     def log(self, **metrics: Any) -> None:
         """Append one line to the metrics."""
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
-            file.write(strict_json(metrics) + "\n")
+        row = plain(metrics)
+        with self._metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+        if self.on_log:
+            self.on_log(row)
 
-    def finish(self, experiment: str, seed: int, results: Any, seconds: float) -> dict[str, Any]:
-        """Write the summary, and return it."""
+    def _synced_metrics_size(self) -> int:
+        """What is written next vouches for the metrics, so they must reach the disk first."""
+        with self._metrics.open("ab") as file:
+            os.fsync(file.fileno())
+            return file.tell()
+
+    def _checkpoints(self) -> dict[int, Path]:
+        paths = (self.path / "checkpoints").glob("step_*.npz")
+        steps = {int(path.stem[5:]): path for path in paths if re.fullmatch(r"step_\d+", path.stem)}
+        return dict(sorted(steps.items()))
+
+    def save(self, step: int, state: Any) -> None:
+        """Checkpoint the state after so many steps, and then remove all but the latest few."""
+        (self.path / "checkpoints").mkdir(exist_ok=True)
+        metadata = {"step": step, "metrics_bytes": self._synced_metrics_size()}
+        save_checkpoint(self.path / "checkpoints" / f"step_{step}.npz", state, metadata=metadata)
+        for path in list(self._checkpoints().values())[: -self._keep]:
+            path.unlink()
+
+    def restore(self, fresh: Any) -> tuple[int, Any]:
+        """The step and state of the latest whole checkpoint, or else 0 and the fresh state.
+
+        The metrics are cut back to that step.
+        """
+        for step, path in reversed(self._checkpoints().items()):
+            try:
+                state, metadata = load_checkpoint(path, fresh)
+                size = metadata.get("metrics_bytes")
+                if not isinstance(size, int) or not 0 <= size <= self._metrics.stat().st_size:
+                    raise DamagedArchiveError("its metrics are lost")
+            except DamagedArchiveError:
+                warnings.warn(
+                    f"{path} or its metrics are damaged. Going further back.", stacklevel=1
+                )
+                path.replace(path.with_suffix(".damaged"))
+                continue
+            os.truncate(self._metrics, size)
+            return step, state
+        os.truncate(self._metrics, 0)
+        return 0, fresh
+
+    def discard_checkpoints(self) -> None:
+        shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
+
+    def fail(self, reason: str) -> None:
+        write_text(self.path / "failure.txt", reason + "\n")
+
+    def forget_failure(self) -> None:
+        (self.path / "failure.txt").unlink(missing_ok=True)
+
+    def finish(self, experiment: str, seed: int, results: Any, seconds: float) -> None:
         summary = {
             "format_version": VERSION,
             "experiment": experiment,
@@ -62,5 +196,18 @@ class RunFolder:
             "seconds": seconds,
             **environment(),
         }
+        self._synced_metrics_size()
         write_text(self.path / "summary.json", strict_json(summary, indent=2) + "\n")
-        return summary
+
+
+def to_yaml(config: dict[str, Any]) -> str:
+    return yaml.safe_dump(config, sort_keys=False, default_flow_style=None)
+
+
+def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's values, under the dotted keys that set them."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        name = f"{prefix}{key}"
+        flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat

@@ -204,7 +204,7 @@ def parse_table(path: Path, data: bytes, has_header: bool | None) -> TextTable:
     # The later rows are data even if the file starts with a long preamble.
     later = rows[len(rows) // 2 :]
     if not rows or not (numeric := _numeric_columns(later, 0.5)):
-        raise InputError(f"{path}: has no rows of numbers. Give a table with a point in each row.")
+        raise InputError(f"{path}: has no rows of numbers. Give a table, such as a CSV file.")
     early = [row for row in rows[: len(rows) // 2][-20:] if is_number(row.cells[-1])]
     widths = Counter(len(row.cells) for row in early + later)
     width = max(widths, key=lambda each: (widths[each], each))

@@ -11,19 +11,35 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, StrMethodFormatter
 
 from mm_jax.io.writing import replacing
+from mm_jax.reports.terminal import printable
 
 
 @contextmanager
-def panels(path: Path, count: int, *, columns: int = 3, scale: float = 1) -> Iterator[list[Axes]]:
+def panels(
+    path: Path, count: int, *, columns: int = 3, scale: float = 1, height: float | None = None
+) -> Iterator[list[Axes]]:
     """A grid of axes, saved at the end. Labels are plain text, never TeX."""
     columns = min(columns, count)
     rows = -(-count // columns)
     style: Any = {"text.parse_math": False, "text.usetex": False, "legend.fontsize": "small"}
+    style["pdf.fonttype"] = 42  # Publishers refuse the default, Type 3.
     with rc_context(style | {"axes.spines.top": False, "axes.spines.right": False}):
-        figure = Figure(figsize=(4.4 * scale * columns, 3.4 * scale * rows), layout="constrained")
+        size = 4.4 * scale * columns, (height or 3.4 * scale) * rows
+        figure = Figure(figsize=size, layout="constrained")
         yield [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:].casefold(), dpi=120)
+
+
+def label(text: str, limit: int = 40) -> str:
+    """A user's text, cut short. A legend would hide one that starts with an underscore."""
+    text = printable(text if len(text) <= limit else text[: limit - 3] + "...")
+    return f" {text}" if text.startswith("_") else text
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """Ten colours, and then the same with other dashes."""
+    return {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
 
 
 class _PlainMinorLabels(LogFormatter):

@@ -32,6 +32,12 @@ MAX_CLASSES = 1000
 MAX_POSITIONS = 10_000
 MAX_ENTRIES = 2**23
 MAX_HELD = 2**28
+LIMITS: dict[str, tuple[float, float]] = {
+    "states": (1, 64), "rank": (1, 64), "seed": (0, 2**31 - 1), "restarts": (1, 64),
+    "epochs": (1, 10**6), "patience": (1, 10**6), "validation": (0, 0.5), "window": (2, 100_000),
+    "pseudocount": (0, 10**6), "pooling": (0, 10**6), "step_size": (1e-6, 100), "decay": (0, 1),
+    "batch_size": (1, 10**6),
+}  # fmt: skip
 # With fewer pieces to hold out, they would choose the epoch by chance.
 _FEWEST_HELD_OUT = 5
 
@@ -58,14 +64,7 @@ class FitOptions:
     batch_size: int = 20
 
     def __post_init__(self) -> None:
-        limits = {
-            "states": (1, 64), "rank": (1, 64), "seed": (0, 2**31 - 1), "restarts": (1, 64),
-            "epochs": (1, 10**6), "patience": (1, 10**6), "validation": (0, 0.5),
-            "window": (2, 100_000), "burn_in": (0, self.window - 1), "pseudocount": (0, 10**6),
-            "pooling": (0, 10**6), "step_size": (1e-6, 100), "decay": (0, 1),
-            "batch_size": (1, 10**6),
-        }  # fmt: skip
-        for name, (low, high) in limits.items():
+        for name, (low, high) in (LIMITS | {"burn_in": (0, self.window - 1)}).items():
             require_range(name.replace("_", "-"), getattr(self, name), low, high)
         if self.learner not in ("polar", "rosm"):
             raise InputError(f"learner must be polar or rosm, not {self.learner!r}.")

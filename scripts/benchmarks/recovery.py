@@ -5,7 +5,7 @@ import time
 import jax
 import numpy as np
 
-from mm_jax.experiments.runner import configure
+from mm_jax.experiments.catalogue import find
 from mm_jax.experiments.sequence_protocol import draw_splits
 from mm_jax.workflows.fitting import train
 from timing import print_machine
@@ -14,7 +14,7 @@ PROBLEMS = [("hmm", 5, 3), ("stern_gerlach", 2, 1), ("clock", 2, 1)]
 
 
 def measure(learner: str, generator: str, states: int, rank: int) -> None:
-    config = configure("hqmm_synthetic", [f"training.learner={learner}"])
+    config = find("hqmm_synthetic").configure([f"training.learner={learner}"])
     options = config.training.hqmm(
         generator, states, rank, burn_in=config.data.burn_in, pseudocount=0.0
     )

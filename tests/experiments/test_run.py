@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import yaml
 
-from mm_jax.experiments import runner
+from mm_jax.experiments import catalogue
 from mm_jax.experiments.hqmm_learners import time_to_reach
 from mm_jax.io import load_models
 
@@ -23,7 +23,7 @@ def settings():
     return {"hqmm_splice": [f"data={path}"]}
 
 
-@pytest.mark.parametrize("name", runner.EXPERIMENTS)
+@pytest.mark.parametrize("name", catalogue.NAMES)
 def test_smoke_preset_leaves_a_whole_run_folder(command, settings, name):
     arguments = (
         "run",
@@ -63,16 +63,16 @@ def test_the_seed_decides_the_result_and_models_open(command):
     )
 
 
-@pytest.mark.parametrize("name", runner.EXPERIMENTS)
+@pytest.mark.parametrize("name", catalogue.NAMES)
 @pytest.mark.parametrize("preset", ["default", "thesis"])
 def test_every_preset_passes_its_checks(settings, name, preset):
-    config = runner.configure(name, [f"preset={preset}", *settings.get(name, [])])
+    config = catalogue.find(name).configure([f"preset={preset}", *settings.get(name, [])])
     assert config.preset == preset
-    assert runner.EXPERIMENTS[name].prepare(config)
+    catalogue.find(name).prepare(config)
 
 
 def test_thesis_preset_uses_table_12_1():
-    training = runner.configure("hqmm_synthetic", ["preset=thesis"]).training
+    training = catalogue.find("hqmm_synthetic").configure(["preset=thesis"]).training
     tuned, other = training.hqmm("hmm", 5, 1), training.hqmm("hmm", 5, 3)
     assert (tuned.learner, tuned.step_size, tuned.decay) == ("rosm", 0.55, 0.96)
     assert (other.step_size, other.decay) == (0.75, 0.92)
@@ -113,7 +113,7 @@ def test_bad_settings_are_refused_before_a_folder_is_made(command, arguments, me
 
 
 def test_lists_the_experiments(command):
-    assert set(json.loads(command("run", "--json")[1])["experiments"]) == set(runner.EXPERIMENTS)
+    assert set(json.loads(command("run", "--json")[1])["experiments"]) == set(catalogue.NAMES)
 
 
 def test_time_to_reach():

@@ -1,0 +1,40 @@
+"""`mm-jax doctor`."""
+
+from collections import Counter
+
+from mm_jax.cli.options import Json
+from mm_jax.io.writing import strict_json
+from mm_jax.reports.terminal import printable, table
+from mm_jax.workflows.diagnosis import diagnose
+
+
+def doctor(json: Json = False) -> None:
+    """Show the versions, the devices, the extras and MuJoCo's renderers, and how to mend each.
+
+    Example: mm-jax doctor
+    """
+    found = diagnose()
+    if json:
+        print(strict_json(found))
+        return
+    devices = Counter((each["platform"], each["kind"]) for each in found["devices"])
+    extras = [
+        [name, each["version"] or "missing", each["remedy"] or ""]
+        for name, each in found["extras"].items()
+    ]
+    renderers = [
+        [name, "works" if each["works"] else "fails", each["remedy"] or ""]
+        for name, each in found["renderers"].items()
+    ]
+    errors = [
+        f"{name}: {each['error']}" for name, each in found["renderers"].items() if each["error"]
+    ]
+    sections = [
+        table(["package", "version"], found["versions"].items()),
+        table(["platform", "device", "count"], [[*kind, count] for kind, count in devices.items()]),
+        printable(found["device_remedy"] or ""),
+        table(["extra", "version", ""], extras),
+        table(["renderer", "state", ""], renderers),
+        "\n".join(map(printable, errors)),
+    ]
+    print("\n\n".join(filter(None, sections)))

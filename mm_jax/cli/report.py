@@ -1,0 +1,84 @@
+"""`mm-jax report`."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from mm_jax.cli.options import Json
+from mm_jax.io.claims import require_vacant
+from mm_jax.io.errors import InputError, require_range
+from mm_jax.io.score_files import ScoreColumns
+from mm_jax.io.writing import strict_json
+from mm_jax.reports.documents import as_text, is_report, write_report
+from mm_jax.reports.terminal import say
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6}
+
+
+def _steps(text: str) -> int:
+    plain = re.sub(r"(?<=\d)[,_ ](?=\d{3}(?!\d))", "", text.strip().casefold())
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,15})?(?:e\+?\d\d?)?)([km]?)", plain)
+    steps = match and Decimal(match[1]) * _UNITS[match[2]]
+    if steps is None or steps > 10**15 or steps % 1:
+        raise InputError(f"--at {text!r} is not a number of steps. Write 100000, 100k or 1e5.")
+    return int(steps)
+
+
+def report(
+    sources: Annotated[
+        list[Path],
+        Argument(metavar="FILE_OR_FOLDER...", help="Runs, sweeps and CSV files of scores."),
+    ],
+    *,
+    at: Annotated[
+        str | None,
+        Option(metavar="STEPS", help="In simulator steps. [default: the most that all runs reach]"),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="A folder for Markdown, CSV and figures: new, or an old report.")
+    ] = None,
+    scale: Annotated[float, Option(help="Returns are divided by this.")] = 1000,
+    task: Annotated[list[str] | None, Option(help="Keep only this task. Repeatable.")] = None,
+    confidence: Annotated[float, Option(help="Of the intervals.")] = 0.95,
+    resamples: Annotated[int, Option(help="Of the bootstrap.")] = 10_000,
+    seed: Annotated[int, Option(help="Of the bootstrap.")] = 0,
+    agent_column: Annotated[str | None, Option(help="A name, a number from 1, or none.")] = None,
+    task_column: Annotated[str | None, Option(help="Likewise.")] = None,
+    seed_column: Annotated[str | None, Option(help="What tells training runs apart.")] = None,
+    step_column: Annotated[str | None, Option(help="Simulator steps, not the agent's.")] = None,
+    score_column: Annotated[str | None, Option(help="The return, or a run's metric.")] = None,
+    figure_format: Annotated[Literal["png", "pdf", "svg"], Option(help="With --out.")] = "png",
+    json: Json = False,
+) -> None:
+    """Tabulate runs, and give agents' scores with bootstrap intervals and learning curves.
+
+    Example: mm-jax report scores.csv runs/sweep --at 100000 --out report
+    """
+    # These import matplotlib, which the other commands need not wait for.
+    from mm_jax.workflows.reporting import build_report
+    from mm_jax.workflows.score_reports import ScoreOptions
+
+    require_range("--scale", scale, 1e-12, 1e12)
+    require_range("--confidence", confidence, 0.5, 0.999)
+    require_range("--resamples", resamples, 100, 10**5)
+    require_range("--seed", seed, 0, 2**31 - 1)
+    if out is not None and not is_report(out):
+        require_vacant(out)
+    columns = ScoreColumns(
+        agent=agent_column, task=task_column, seed=seed_column, step=step_column, score=score_column
+    )
+    budget = None if at is None else _steps(at)
+    options = ScoreOptions(
+        at=budget, scale=scale, confidence=confidence, resamples=resamples, seed=seed
+    )
+    found = build_report(sources, columns, task or [], options, out)
+    if out is not None:
+        write_report(found, out, f".{figure_format}")
+    print(strict_json(found.data) if json else as_text(found))
+    for warning in found.warnings:
+        say(f"Warning: {warning}")
+    if out is not None:
+        say(f"Wrote {out}")

@@ -1,0 +1,72 @@
+"""Figures of agents' scores, each with its bootstrap intervals."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from mm_jax.reports.documents import Estimate
+from mm_jax.reports.figures import label, line_style, panels
+
+# For each agent: the places along the horizontal axis, and the values with their intervals there.
+Bands = dict[str, tuple[np.ndarray, Any]]
+
+
+def _bars(axes: Axes, estimates: dict[str, Estimate], colours: list[str]) -> None:
+    for row, ((value, low, high), colour) in enumerate(
+        zip(estimates.values(), colours, strict=True)
+    ):
+        if low is not None and high is not None:
+            axes.plot([low, high], [row, row], color=colour, lw=9, alpha=0.6, solid_capstyle="butt")
+        axes.plot(value, row, "|", color="black", markersize=12)
+    axes.set_yticks(range(len(estimates)), [label(name, 60) for name in estimates])
+    axes.set_ylim(len(estimates) - 0.5, -0.5)
+
+
+def _height(bars: int) -> float:
+    return 1.1 + 0.3 * bars
+
+
+def plot_aggregates(path: Path, aggregates: dict[str, dict[str, Estimate]]) -> None:
+    """A panel for each aggregate, with a bar for each agent."""
+    agents = len(next(iter(aggregates.values())))
+    with panels(path, len(aggregates), columns=2, height=_height(agents)) as grid:
+        for axes, (title, estimates) in zip(grid, aggregates.items(), strict=True):
+            _bars(axes, estimates, [line_style(index)["color"] for index in range(agents)])
+            axes.set(title=title, xlabel="scaled return")
+
+
+def plot_improvement(path: Path, pairs: dict[str, Estimate]) -> None:
+    with panels(path, 1, scale=1.4, height=_height(len(pairs))) as [axes]:
+        _bars(axes, pairs, ["C0"] * len(pairs))
+        axes.axvline(0.5, color="gray", linestyle="--")
+        axes.set(xlabel="probability of improvement", xlim=(-0.02, 1.02))
+
+
+def _bands(axes: Axes, bands: Bands, agents: list[str]) -> None:
+    for agent, (places, (value, low, high)) in bands.items():
+        style = line_style(agents.index(agent))
+        axes.plot(places, value, label=label(agent), **style)
+        axes.fill_between(places, low, high, color=style["color"], alpha=0.2, linewidth=0)
+
+
+def plot_profiles(path: Path, profiles: Bands) -> None:
+    with panels(path, 1, scale=1.3) as [axes]:
+        _bands(axes, profiles, list(profiles))
+        axes.set(xlabel="scaled return", ylabel="share of runs above it")
+        axes.legend()
+
+
+def plot_curves(path: Path, curves: dict[str, Bands], agents: list[str], quantity: str) -> None:
+    """A panel for each title, with a curve for each agent."""
+    with panels(path, len(curves), scale=1.3 if len(curves) == 1 else 1) as grid:
+        named: set[str] = set()
+        for axes, (title, bands) in zip(grid, curves.items(), strict=True):
+            _bands(axes, bands, agents)
+            axes.set(title=label(title), xlabel="simulator steps", ylabel=quantity)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            if not named.issuperset(bands):
+                axes.legend()
+                named.update(bands)

@@ -1,0 +1,3 @@
+"""Physics simulators. Nothing here is public."""
+
+__all__: list[str] = []

@@ -1,0 +1,125 @@
+"""A sweep from start to end: number the jobs, launch those that need work, and see how they did."""
+
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from mm_jax.experiments.catalogue import Experiment
+from mm_jax.experiments.configuration import as_values
+from mm_jax.experiments.resuming import needs_work
+from mm_jax.experiments.runner import Job, RunOptions
+from mm_jax.io import InputError
+from mm_jax.io.claims import claimed, require_vacant
+from mm_jax.io.run_folders import RunFolder, flattened
+from mm_jax.io.sweep_folders import Sweep, is_sweep, job_folder, read_sweep, write_sweep
+from mm_jax.reports.terminal import progress_bar, say
+from mm_jax.sweeps import on_ray, on_slurm, on_this_machine
+from mm_jax.sweeps.grid import Grid
+from mm_jax.sweeps.launching import LaunchOptions
+from mm_jax.sweeps.numbering import continued
+from mm_jax.sweeps.worker import Batch
+
+_LAUNCHERS = {
+    "local": on_this_machine.launcher,
+    "ray": on_ray.launcher,
+    "slurm": on_slurm.launcher,
+    "submitit-local": on_slurm.launcher,
+}
+_DEFAULT_VMAP = 256
+# Workers that outlive a killed driver take a moment to checkpoint and leave their folders.
+_PATIENCE_SECONDS = 60
+
+
+class Outcome(NamedTuple):
+    """`status` is finished, failed or submitted, and `values` are those of the swept keys."""
+
+    out: Path
+    values: dict[str, Any]
+    status: str
+    error: str | None = None
+    log: Path | None = None
+
+
+def plan(experiment: Experiment, grid: Grid, folder: Path, resume: bool) -> tuple[Sweep, list[Job]]:
+    """The folder's new list of jobs. Refuses a folder that this sweep may not use."""
+    values = [as_values(config) for config in grid.configs]
+    sweep = Sweep(experiment.name, grid.keys, bool(jax.config.read("jax_enable_x64")), values)
+    order = list(range(len(values)))
+    if RunFolder(folder).begun:
+        raise InputError(f"{folder}: holds a single run. Choose another --out.")
+    if not is_sweep(folder):
+        require_vacant(folder)
+    elif resume:
+        order = continued(folder, experiment, read_sweep(folder), sweep)
+    else:
+        raise InputError(f"{folder}: holds a sweep. Add --resume, or choose another --out.")
+    jobs = [Job(job_folder(folder, number), grid.configs[at]) for number, at in enumerate(order)]
+    return sweep._replace(configs=[values[at] for at in order]), jobs
+
+
+def _groups(experiment: Experiment, jobs: list[Job], most: int) -> list[list[Job]]:
+    """Jobs that can share a vmap. Finished ones count, since rounding depends on the grouping."""
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[experiment.program(job.config)].append(job)
+    return [each[at : at + most] for each in alike.values() for at in range(0, len(each), most)]
+
+
+def _swept_values(sweep: Sweep, config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for key in sweep.keys
+        for name, value in flattened(config).items()
+        if f"{name}.".startswith(f"{key}.")
+    }
+
+
+def run_sweep(
+    experiment: Experiment, grid: Grid, folder: Path, options: RunOptions, launching: LaunchOptions
+) -> list[Outcome]:
+    def is_due(job: Job) -> bool:
+        return needs_work(experiment, job.config, RunFolder(job.path), resume=True)
+
+    launching.check()
+    plan(experiment, grid, folder, options.resume)  # before anything is started or made
+    with _LAUNCHERS[launching.launcher or "local"](launching) as launch, claimed(folder):
+        sweep, jobs = plan(experiment, grid, folder, options.resume)
+        options = replace(options, resume=True, patience=_PATIENCE_SECONDS, draw_metrics=False)
+        groups = _groups(experiment, jobs, launching.vmap or _DEFAULT_VMAP)
+        batches = [
+            Batch(experiment, due, options, Path.cwd(), sweep.x64)
+            for group in groups
+            if (due := list(filter(is_due, group)))
+        ]
+        pending = {job.path for batch in batches for job in batch.jobs}
+        write_sweep(folder, sweep)
+        (folder / "logs").mkdir(exist_ok=True)
+        for path in pending:
+            RunFolder(path).forget_failure()
+        say(f"{folder}: {len(pending)} of {len(jobs)} jobs to run.")
+
+        failures = {}
+        if batches:
+            with (
+                progress_bar(experiment.name) as advance,
+                closing(launch(batches, advance)) as endings,
+            ):
+                for batch, message in endings:
+                    for job in batch.jobs:
+                        pending.remove(job.path)
+                        if is_due(job):
+                            error = RunFolder(job.path).failure() or message or "it was stopped"
+                            failures[job.path] = error, batch.log
+                            say(f"Job {job.path.name} failed: {error}")
+
+    def outcome(job: Job, config: dict[str, Any]) -> Outcome:
+        values = _swept_values(sweep, config)
+        if job.path in failures:
+            return Outcome(job.path, values, "failed", *failures[job.path])
+        return Outcome(job.path, values, "submitted" if job.path in pending else "finished")
+
+    return list(map(outcome, jobs, sweep.configs))

@@ -1,0 +1,66 @@
+"""A run's return at a budget of steps, and which runs have one."""
+
+from typing import Any
+
+import numpy as np
+
+from mm_jax.io import InputError
+from mm_jax.io.score_files import Curve
+from mm_jax.reports.documents import some_of
+
+
+def return_at(curve: Curve, steps: Any) -> Any:
+    """That of the last evaluation at or before each step: never the best one so far."""
+    if curve.steps is None:
+        return curve.returns[0]
+    return curve.returns[np.searchsorted(curve.steps, steps, side="right") - 1]
+
+
+def _covers(steps: np.ndarray, budget: int) -> bool:
+    """A run that ends before the budget counts only if its next evaluation would be past it."""
+    spacing = np.median(np.diff(steps)[-5:]) if len(steps) > 1 else 0
+    return bool(steps[0] <= budget and (budget <= steps[-1] or budget < steps[-1] + spacing))
+
+
+def at_budget(
+    curves: list[Curve], budget: int | None, warnings: list[str]
+) -> tuple[list[Curve], int | None]:
+    """The runs that reach the budget, and the budget: by default, the most that all reach."""
+    timed = [curve.steps for curve in curves if curve.steps is not None]
+    if untimed := sorted({str(curve.source) for curve in curves if curve.steps is None}):
+        if not timed and budget is not None:
+            raise InputError(
+                f"{untimed[0]}: has no column of steps. Give --step-column, or no --at."
+            )
+        if not timed:
+            return curves, None
+        warnings.append(
+            f"The scores in {some_of(untimed)} have no steps, and are taken as they are."
+        )
+
+    ends = [int(steps[-1]) for steps in timed]
+    if budget is None:
+        budget = min(ends)
+        if budget < 0.9 * np.median(ends):
+            warnings.append(
+                f"The budget is {budget:,} steps, where the shortest run ends. Half of the runs "
+                f"reach {np.median(ends):,.0f}. Choose one with --at."
+            )
+    kept: list[Curve] = []
+    lost = []
+    for curve in curves:
+        if curve.steps is None or _covers(curve.steps, budget):
+            kept.append(curve)
+        else:
+            lost.append(f"{curve.agent} on {curve.task} with seed {curve.seed}")
+    if len(lost) == len(timed):
+        raise InputError(
+            f"No run has a return at {budget:,} steps. They span "
+            f"{min(steps[0] for steps in timed):,.0f} to {max(ends):,}. Give another --at."
+        )
+    if lost:
+        warnings.append(
+            f"Left out {len(lost)} of {len(curves)} runs, with no return at {budget:,} steps: "
+            f"{some_of(lost)}. If they ended because they failed, the scores are too high."
+        )
+    return kept, budget
