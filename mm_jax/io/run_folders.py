@@ -7,7 +7,8 @@ import re
 import shutil
 import warnings
 from collections.abc import Callable
-from importlib.metadata import version
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,12 @@ from mm_jax.io.reading import read_bytes, text_lines
 from mm_jax.io.writing import PARTIAL, plain, strict_json, write_text
 
 VERSION = 1
+_version = cache(metadata.version)
 
 
 def environment() -> dict[str, Any]:
     """The versions and the device that a result came from."""
-    versions = {name: version(name) for name in ("jax", "jaxlib", "numpy", "optax")}
+    versions = {name: _version(name) for name in ("jax", "jaxlib", "numpy", "optax")}
     device = jax.devices()[0]
     return {
         "versions": {"mm_jax": mm_jax.__version__, "python": platform.python_version(), **versions},
@@ -151,8 +153,8 @@ class RunFolder:
     def save(self, step: int, state: Any) -> None:
         """Checkpoint the state after so many steps, and then remove all but the latest few."""
         (self.path / "checkpoints").mkdir(exist_ok=True)
-        metadata = {"step": step, "metrics_bytes": self._synced_metrics_size()}
-        save_checkpoint(self.path / "checkpoints" / f"step_{step}.npz", state, metadata=metadata)
+        notes = {"step": step, "metrics_bytes": self._synced_metrics_size()}
+        save_checkpoint(self.path / "checkpoints" / f"step_{step}.npz", state, metadata=notes)
         for path in list(self._checkpoints().values())[: -self._keep]:
             path.unlink()
 
@@ -163,8 +165,8 @@ class RunFolder:
         """
         for step, path in reversed(self._checkpoints().items()):
             try:
-                state, metadata = load_checkpoint(path, fresh)
-                size = metadata.get("metrics_bytes")
+                state, notes = load_checkpoint(path, fresh)
+                size = notes.get("metrics_bytes")
                 if not isinstance(size, int) or not 0 <= size <= self._metrics.stat().st_size:
                     raise DamagedArchiveError("its metrics are lost")
             except DamagedArchiveError:

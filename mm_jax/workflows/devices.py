@@ -18,12 +18,13 @@ class Lanes:
         devices = devices[: -(-count // self._each)]
         self._size = self._each * len(devices)
         self._mesh, self._spec = Mesh(np.array(devices), "lanes"), PartitionSpec("lanes")
+        self._sharding = NamedSharding(self._mesh, self._spec)
 
     def spread(self, tree: Any) -> Any:
         """Pad arrays [count, ...] and put each device's share on it."""
         rows = np.minimum(np.arange(self._size), self.count - 1)
         padded = jax.tree.map(lambda array: array[rows], tree)
-        return jax.device_put(padded, NamedSharding(self._mesh, self._spec))
+        return jax.device_put(padded, self._sharding)
 
     def gather(self, tree: Any) -> Any:
         """The inverse of `spread`, onto the host. Random keys stay JAX arrays."""
@@ -51,4 +52,4 @@ class Lanes:
 
         specs: dict[str, Any] = {"in_specs": self._spec, "out_specs": self._spec}
         mapped = jax.shard_map(on_one_device, mesh=self._mesh, check_vma=False, **specs)
-        return jax.jit(mapped, out_shardings=NamedSharding(self._mesh, self._spec))
+        return jax.jit(mapped, in_shardings=self._sharding, out_shardings=self._sharding)

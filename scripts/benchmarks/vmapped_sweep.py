@@ -1,9 +1,10 @@
 """64 ROSM runs of a (2, 6, 1) HQMM as one vmap, against a process for each.
 
 Arguments are further settings, such as epochs=60. Each side is a whole command that starts with an
-empty compilation cache. The separate processes share theirs, so that only the first ones compile.
+empty compilation cache. Separate processes that share theirs compile only once.
 """
 
+import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,9 +27,11 @@ def sweep(*options: str) -> tuple[float, np.ndarray]:
 
 if __name__ == "__main__":
     print_machine()
-    for name, options in ("one at a time", ["--workers=1"]), ("one for each core", []):
+    for workers, shared in (os.cpu_count(), False), (1, True), (os.cpu_count(), True):
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = str(shared)
+        name = f"{workers} at a time, {'sharing a cache' if shared else 'each compiling'}"
         before, together = sweep()
-        apart, separate = sweep("--vmap=1", *options)
+        apart, separate = sweep("--vmap=1", f"--workers={workers}")
         seconds = float(np.median([before, sweep()[0], sweep()[0]]))
         differences = np.abs(together - separate)
         assert len(differences) == 64

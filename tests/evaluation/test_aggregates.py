@@ -66,6 +66,13 @@ def test_a_bad_score_or_count_gives_nan(score, count):
     assert np.isnan(everything(*good, table, counts)["better"])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_middle_half_alone_has_a_gradient(x64, dtype):
+    scores = jnp.array([[3.0, -0.0], [-7.5, 9.0], [-1e-3, -2.0], [1.0, 4.0]], dtype)
+    assert interquartile_mean(scores) == pytest.approx(3.999 / 4, rel=1e-3)
+    assert (4 * jax.grad(interquartile_mean)(scores)).tolist() == [[1, 1], [0, 0], [1, 0], [1, 0]]
+
+
 def test_integers_and_infinities():
     assert interquartile_mean(np.array([[1, 2], [5, 9]])) == 3.5
     assert interquartile_mean(np.array([[-np.inf, 2], [5, np.inf]])) == 3.5
