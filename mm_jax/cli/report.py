@@ -12,7 +12,7 @@ from mm_jax.io.claims import require_vacant
 from mm_jax.io.errors import InputError, require_range
 from mm_jax.io.score_files import ScoreColumns
 from mm_jax.io.writing import strict_json
-from mm_jax.reports.documents import as_text, is_report, write_report
+from mm_jax.reports.documents import as_text, report_files, write_report
 from mm_jax.reports.terminal import say
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6}
@@ -29,8 +29,11 @@ def _steps(text: str) -> int:
 
 def report(
     sources: Annotated[
-        list[Path],
-        Argument(metavar="FILE_OR_FOLDER...", help="Runs, sweeps and CSV files of scores."),
+        list[str],
+        Argument(
+            metavar="FILE_OR_FOLDER...",
+            help="Runs, sweeps and CSV files of scores. NAME=PATH names an agent.",
+        ),
     ],
     *,
     at: Annotated[
@@ -65,7 +68,7 @@ def report(
     require_range("--confidence", confidence, 0.5, 0.999)
     require_range("--resamples", resamples, 100, 10**5)
     require_range("--seed", seed, 0, 2**31 - 1)
-    if out is not None and not is_report(out):
+    if out is not None and not report_files(out):
         require_vacant(out)
     columns = ScoreColumns(
         agent=agent_column, task=task_column, seed=seed_column, step=step_column, score=score_column

@@ -113,5 +113,6 @@ def sweep(
         return
     say(f"{len(failed)} of {len(outcomes)} jobs failed. To try them again, add --resume.")
     for each in failed:
-        say(f"  {each.out.name} {settings(each.values)}: {each.error} (log: {each.log})")
+        log = f" (log: {each.log})" if each.log else ""
+        say(f"  {each.out.name} {settings(each.values)}: {each.error}{log}")
     raise Exit(1)

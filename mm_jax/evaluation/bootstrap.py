@@ -15,7 +15,14 @@ _CHUNK_SCORES = 2**20
 
 
 class Interval(NamedTuple):
-    """A statistic of the scores and the ends of its confidence interval, all shaped alike."""
+    """A statistic of the scores and the ends of its confidence interval, all shaped alike.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.evaluation import stratified_bootstrap, task_means
+        >>> print(stratified_bootstrap(jax.random.key(0), task_means, [[0, 4], [1, 4]]).high)
+        [1. 4.]
+    """
 
     estimate: Any
     low: Any
@@ -30,7 +37,7 @@ def _resample(key: PRNGKeyArray, scores: Array, counts: Array) -> Array:
 def stratified_bootstrap(
     key: PRNGKeyArray,
     statistic: Callable[..., Any],
-    *scores: ArrayLike,
+    *scores: Any,
     counts: Any = None,
     resamples: int = 10_000,
     confidence: ArrayLike = 0.95,

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import jax
+
 from mm_jax.experiments.catalogue import Experiment
 from mm_jax.experiments.configuration import Config, as_values
 from mm_jax.io import InputError
@@ -42,6 +44,12 @@ def needs_work(experiment: Experiment, config: Config, folder: RunFolder, resume
         )
         raise InputError(f"{folder.path}: holds {found} another --out.")
     old, new = folder.config(), as_values(config)
+    if folder.finished:
+        x64 = bool(jax.config.read("jax_enable_x64"))
+        if folder.summary().get("device", {}).get("x64", x64) != x64:
+            raise InputError(
+                f"{folder.path}: ran with JAX_ENABLE_X64={int(not x64)}. Put that back."
+            )
     if found_changes := changes(old, new, experiment.budget):
         allowed = f"Only {experiment.budget} may grow" if experiment.budget else "No key may change"
         raise InputError(

@@ -47,7 +47,7 @@ def describe(error: BaseException) -> str:
 def _finish(
     steps: Steps, config: Config, inputs: Any, state: Any, folder: RunFolder, draw: bool
 ) -> Results:
-    if isinstance(state, DivergedError):
+    if isinstance(state, Exception):
         raise state
     results = steps.finish(config, inputs, state, folder)
     if draw:
@@ -72,7 +72,7 @@ def execute(experiment: Experiment, jobs: list[Job], options: RunOptions, advanc
             if needs_work(experiment, config, folder, options.resume):
                 stack.enter_context(claimed(path, patience=options.patience))
                 if needs_work(experiment, config, folder, options.resume):
-                    folder.begin(as_values(config))
+                    folder.begin(as_values(config), experiment.budget)
                     configs.append(config)
                     folders.append(folder)
                     if options.tensorboard:

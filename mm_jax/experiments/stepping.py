@@ -10,6 +10,7 @@ import numpy as np
 from mm_jax.experiments.catalogue import Steps
 from mm_jax.experiments.cohorts import Alone, Together
 from mm_jax.experiments.configuration import Config
+from mm_jax.io import InputError
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports.terminal import Advance
 from mm_jax.workflows.signals import held_signals
@@ -28,6 +29,22 @@ def _divergence(step: int, metrics: dict[str, Any]) -> DivergedError | None:
     return None
 
 
+def _restore(
+    cohort: Alone | Together, folders: list[RunFolder]
+) -> tuple[list[int], list[Exception | None]]:
+    """Each run's step, and the error of any whose checkpoint cannot be used."""
+    states, steps = cohort.states(), [0] * len(folders)
+    errors: list[Exception | None] = [None] * len(folders)
+    for lane, folder in enumerate(folders):
+        try:
+            steps[lane], states[lane] = folder.restore(states[lane])
+        except InputError as error:
+            errors[lane] = error
+    if any(steps):
+        cohort.set_states(states)
+    return steps, errors
+
+
 def run_steps(
     steps: Steps,
     configs: list[Config],
@@ -36,14 +53,10 @@ def run_steps(
     checkpoint_seconds: float,
     advance: Advance,
 ) -> list[Any]:
-    """Take each run from its latest checkpoint to its end: its last state, or a `DivergedError`."""
+    """Take each run from its latest checkpoint to its end: its last state, or else its error."""
     cohort = (Together if steps.traced else Alone)(steps, configs, inputs)
-    saved, states = map(list, zip(*map(RunFolder.restore, folders, cohort.states()), strict=True))
-    if any(saved):
-        cohort.set_states(states)
-    del states  # A state may fill much of the memory.
+    saved, errors = _restore(cohort, folders)
     total, done = steps.count(configs[0]), list(saved)
-    errors: list[DivergedError | None] = [None] * len(folders)
     advance(min(done) / total)
 
     def active() -> list[bool]:

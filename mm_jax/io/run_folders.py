@@ -83,6 +83,7 @@ class RunFolder:
     def __init__(self, path: Path, *, keep: int = 2) -> None:
         self.path, self._keep = path, keep
         self._metrics = path / "metrics.jsonl"
+        self._extension: tuple[dict[str, Any], Any] | None = None
         self.on_log: Callable[[dict[str, Any]], None] | None = None
 
     @property
@@ -117,12 +118,14 @@ class RunFolder:
         except OSError:
             return None
 
-    def begin(self, config: dict[str, Any]) -> None:
-        """Start or go on with a run that is to have this config."""
+    def begin(self, config: dict[str, Any], budget: str | None = None) -> None:
+        """Start or go on with a run that is to have this config.
+
+        A finished run stays as it is until `restore` finds that it can be taken further.
+        """
         if self.finished:
-            # A run that is taken further keeps the result that it had.
-            step = max(self._checkpoints(), default=0)
-            (self.path / "summary.json").replace(self.path / f"summary_at_{step}.json")
+            self._extension = config, self.config().get(budget or "")
+            return
         for leftover in self.path.rglob(f".*{PARTIAL}"):
             leftover.unlink()
         self.forget_failure()
@@ -130,6 +133,15 @@ class RunFolder:
         self._metrics.touch()
         if not self._checkpoints():
             os.truncate(self._metrics, 0)
+
+    def _rewind(self, metrics_bytes: int) -> None:
+        if self._extension:
+            (config, budget), self._extension = self._extension, None
+            if not self._checkpoints():
+                warnings.warn(f"{self.path} has no checkpoint, so it starts again.", stacklevel=1)
+            (self.path / "summary.json").replace(self.path / f"summary_at_{budget}.json")
+            self.begin(config)
+        os.truncate(self._metrics, metrics_bytes)
 
     def log(self, **metrics: Any) -> None:
         """Append one line to the metrics."""
@@ -167,7 +179,7 @@ class RunFolder:
             try:
                 state, notes = load_checkpoint(path, fresh)
                 size = notes.get("metrics_bytes")
-                if not isinstance(size, int) or not 0 <= size <= self._metrics.stat().st_size:
+                if not isinstance(size, int) or not 0 <= size <= self._synced_metrics_size():
                     raise DamagedArchiveError("its metrics are lost")
             except DamagedArchiveError:
                 warnings.warn(
@@ -175,9 +187,9 @@ class RunFolder:
                 )
                 path.replace(path.with_suffix(".damaged"))
                 continue
-            os.truncate(self._metrics, size)
+            self._rewind(size)
             return step, state
-        os.truncate(self._metrics, 0)
+        self._rewind(0)
         return 0, fresh
 
     def discard_checkpoints(self) -> None:

@@ -23,6 +23,8 @@ USUAL_NAMES = {
     "score": "evaluation_return eval_return eval_episode_return eval_episode_reward eval_reward "
     "episode_return episode_reward mean_return mean_reward return returns reward score value",
 }
+# A run without a seed has this and its place instead.
+UNSEEDED = "unknown, at "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,7 @@ class Curve(NamedTuple):
     source: Path
     steps: np.ndarray | None
     returns: np.ndarray
+    named_after_file: bool = False
 
 
 def mean_by_step(steps: np.ndarray, returns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,8 +121,10 @@ def _evaluated(table: NumberTable, score: int) -> NumberTable:
     return replace(table, columns=columns, lines=lines, notes=[*table.notes, note])
 
 
-def read_scores(path: Path, columns: ScoreColumns) -> tuple[list[Curve], list[str]]:
-    """The runs in a file, and notes on how it was understood."""
+def read_scores(
+    path: Path, columns: ScoreColumns, *, name: str | None = None
+) -> tuple[list[Curve], list[str]]:
+    """The runs in a file, and notes on how it was understood. `name` is that of their agent."""
     table = read_table(path)
     found = {role: _find(table, role, wanted) for role, wanted in vars(columns).items()}
     agent, task, seed, step, score = found.values()
@@ -142,18 +147,18 @@ def read_scores(path: Path, columns: ScoreColumns) -> tuple[list[Curve], list[st
     if seed is not None:
         seeds = _seeds(table, seed)
     elif step is not None:
-        seeds = [f"of {path}"] * count
+        seeds = [f"{UNSEEDED}{path}"] * count
     else:
-        seeds = [f"of {table.where(row)}" for row in range(count)]
+        seeds = [f"{UNSEEDED}{table.where(row)}" for row in range(count)]
         notes.append(
             "Warning: with no seed column, each row counts as an independent training run. If "
             "rows are episodes, the intervals are too narrow: give --seed-column."
         )
-    agents = (
-        [path.name.partition(".")[0] or path.name] * count
-        if agent is None
-        else _labels(table, agent)
+    unnamed, stem = (
+        agent is None and not name,
+        re.sub(r"(?i)(\.(csv|tsv|txt))?(\.gz)?$", "", path.name),
     )
+    agents = [name or stem] * count if name or agent is None else _labels(table, agent)
     rows = defaultdict(list)
     for row, run in enumerate(
         zip(agents, _tasks(table, task, bool(columns.task)), seeds, strict=True)
@@ -163,7 +168,7 @@ def read_scores(path: Path, columns: ScoreColumns) -> tuple[list[Curve], list[st
     curves = []
     for run, own in rows.items():
         own_steps, means = mean_by_step(steps[own], returns[own])
-        curves.append(Curve(*run, path, None if step is None else own_steps, means))
+        curves.append(Curve(*run, path, None if step is None else own_steps, means, unnamed))
     if sum(len(curve.returns) for curve in curves) < count:
         missing = [f"--{role}-column" for role, at in found.items() if at is None]
         notes.append(

@@ -1,5 +1,7 @@
 """A report's tables and figures, and their forms as text, Markdown, CSV and JSON."""
 
+import json
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,9 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mm_jax.io import InputError
+from mm_jax.io.reading import read_bytes
 from mm_jax.io.writing import strict_json, write_csv, write_text
 from mm_jax.reports import terminal
 
+FORMAT, VERSION = "mm_jax.report", 1
 _MARKUP = re.compile(r"[\\`*<>|\[\]&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
@@ -106,21 +110,38 @@ def _as_markdown(report: Report, figure_suffix: str) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def is_report(folder: Path) -> bool:
-    return (folder / "report.md").is_file()
+def report_files(folder: Path) -> list[Path]:
+    """What an earlier report wrote in this folder, by the list in its report.json."""
+    try:
+        record = json.loads(read_bytes(folder / "report.json"))
+        names = record["files"] if record["format"] == FORMAT else []
+        return [path for path in folder.iterdir() if path.name in names]
+    except (KeyError, OSError, RecursionError, TypeError, ValueError):
+        return []
 
 
 def write_report(report: Report, folder: Path, figure_suffix: str) -> None:
+    """Replace any earlier report there, and nothing else."""
+    tables = {_file_name(table.name, ".csv"): table.rows for table in report.tables}
+    figures = {_file_name(name, figure_suffix): draw for name, draw in report.figures.items()}
+    names, earlier = ["report.json", "report.md", *tables, *figures], report_files(folder)
+    for path in (folder / name for name in names):
+        if os.path.lexists(path) and path not in earlier:
+            raise InputError(f"{path}: is not from a report, and would be lost. Change --out.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        for path in earlier:
+            if path.name not in names:
+                path.unlink()
     except OSError as error:
-        raise InputError(f"{folder}: cannot be made ({error.strerror}). Change --out.") from None
+        raise InputError(f"{folder}: cannot be written ({error.strerror}). Change --out.") from None
     # This goes first, since it tells a later report that the CSV files here are not scores.
+    record = {"format": FORMAT, "format_version": VERSION, "files": names, **report.data}
+    write_text(folder / "report.json", strict_json(record, indent=2) + "\n")
     write_text(folder / "report.md", _as_markdown(report, figure_suffix))
-    write_text(folder / "report.json", strict_json(report.data, indent=2) + "\n")
-    for name, _, rows in report.tables:
+    for name, rows in tables.items():
         header, cells = _grid([spelled_out(row) for row in rows])
         flat = [[strict_json(x) if isinstance(x, list | dict) else x for x in row] for row in cells]
-        write_csv(folder / _file_name(name, ".csv"), header, flat)
-    for name, draw in report.figures.items():
-        draw(folder / _file_name(name, figure_suffix))
+        write_csv(folder / name, header, flat)
+    for name, draw in figures.items():
+        draw(folder / name)

@@ -59,13 +59,15 @@ def plot_profiles(path: Path, profiles: Bands) -> None:
         axes.legend()
 
 
-def plot_curves(path: Path, curves: dict[str, Bands], agents: list[str], quantity: str) -> None:
+def plot_curves(
+    path: Path, curves: dict[str, Bands], agents: list[str], quantity: str, unit: str
+) -> None:
     """A panel for each title, with a curve for each agent."""
     with panels(path, len(curves), scale=1.3 if len(curves) == 1 else 1) as grid:
         named: set[str] = set()
         for axes, (title, bands) in zip(grid, curves.items(), strict=True):
             _bands(axes, bands, agents)
-            axes.set(title=label(title), xlabel="simulator steps", ylabel=quantity)
+            axes.set(title=label(title), xlabel=unit, ylabel=quantity)
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             if not named.issuperset(bands):
                 axes.legend()

@@ -81,8 +81,14 @@ def _swept_values(sweep: Sweep, config: dict[str, Any]) -> dict[str, Any]:
 def run_sweep(
     experiment: Experiment, grid: Grid, folder: Path, options: RunOptions, launching: LaunchOptions
 ) -> list[Outcome]:
+    failures: dict[Path, tuple[str, Path | None]] = {}
+
     def is_due(job: Job) -> bool:
-        return needs_work(experiment, job.config, RunFolder(job.path), resume=True)
+        try:
+            return needs_work(experiment, job.config, RunFolder(job.path), resume=True)
+        except InputError as error:
+            failures[job.path] = str(error), None
+            return False
 
     launching.check()
     plan(experiment, grid, folder, options.resume)  # before anything is started or made
@@ -102,7 +108,6 @@ def run_sweep(
             RunFolder(path).forget_failure()
         say(f"{folder}: {len(pending)} of {len(jobs)} jobs to run.")
 
-        failures = {}
         if batches:
             with (
                 progress_bar(experiment.name) as advance,

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -22,15 +23,15 @@ class Grid(NamedTuple):
 
 def _choices(experiment: Experiment, override: str) -> list[str]:
     key, equals, value = override.partition("=")
+    values: list[str] = []
     if key in path_keys(experiment.schema):
         # A comma may be part of a file's name.
         values = [value] if os.path.exists(os.path.expanduser(value)) else value.split(",")  # noqa: PTH110, PTH111
     elif not equals or not (parsed := parse_override(override)).is_sweep_override():
         return [override]
     elif parsed.is_choice_sweep() or parsed.is_range_sweep():
-        values = list(islice(parsed.sweep_string_iterator(), MAX_JOBS + 1))
-    else:
-        values = []
+        with suppress(ValueError, ArithmeticError):  # such as a range with a step of 0
+            values = list(islice(parsed.sweep_string_iterator(), MAX_JOBS + 1))
     if not values:
         raise InputError(f"{override} lists no values. Write {key}=1,2,3 or '{key}=range(1,4)'.")
     return [f"{key}={value}" for value in values]

@@ -22,6 +22,14 @@ def _covers(steps: np.ndarray, budget: int) -> bool:
     return bool(steps[0] <= budget and (budget <= steps[-1] or budget < steps[-1] + spacing))
 
 
+def _name(curve: Curve) -> str:
+    return f"{curve.agent} on {curve.task} with seed {curve.seed}"
+
+
+def _is_stale(curve: Curve, budget: int) -> bool:
+    return curve.steps is not None and curve.steps[curve.steps <= budget][-1] < 0.8 * budget
+
+
 def at_budget(
     curves: list[Curve], budget: int | None, warnings: list[str]
 ) -> tuple[list[Curve], int | None]:
@@ -52,7 +60,7 @@ def at_budget(
         if curve.steps is None or _covers(curve.steps, budget):
             kept.append(curve)
         else:
-            lost.append(f"{curve.agent} on {curve.task} with seed {curve.seed}")
+            lost.append(_name(curve))
     if len(lost) == len(timed):
         raise InputError(
             f"No run has a return at {budget:,} steps. They span "
@@ -62,5 +70,10 @@ def at_budget(
         warnings.append(
             f"Left out {len(lost)} of {len(curves)} runs, with no return at {budget:,} steps: "
             f"{some_of(lost)}. If they ended because they failed, the scores are too high."
+        )
+    if stale := [_name(curve) for curve in kept if _is_stale(curve, budget)]:
+        warnings.append(
+            f"{len(stale)} runs were last evaluated before 80% of the budget, so their scores are "
+            f"old: {some_of(stale)}."
         )
     return kept, budget

@@ -9,19 +9,23 @@ from mm_jax.io import InputError
 from mm_jax.io.run_folders import RunFolder, flattened
 from mm_jax.io.sweep_folders import is_sweep, job_folder, read_sweep
 from mm_jax.io.writing import strict_json
-from mm_jax.reports.documents import is_report, some_of
+from mm_jax.reports.documents import report_files, some_of
 
 _TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 
 
 class Run(NamedTuple):
-    """`config` has dotted keys, and `swept` names those that its sweep ran through."""
+    """`config` has dotted keys, and `swept` names those that its sweep ran through.
+
+    `agent` is a name that the user gave it.
+    """
 
     folder: RunFolder
     experiment: str
     config: dict[str, Any]
     results: dict[str, list[dict[str, Any]]]
     swept: list[str]
+    agent: str | None
 
 
 def _walk(path: Path, swept: list[str]) -> Iterator[tuple[Path, list[str] | None]]:
@@ -32,8 +36,8 @@ def _walk(path: Path, swept: list[str]) -> Iterator[tuple[Path, list[str] | None
         yield from ((job_folder(path, n), sweep.keys) for n in range(len(sweep.configs)))
     elif folder.finished or (folder.begun and (path / "metrics.jsonl").exists()):
         yield path, swept
-    elif not is_report(path):
-        for child in sorted(path.iterdir()):
+    else:
+        for child in sorted(set(path.iterdir()) - set(report_files(path))):
             if child.name.startswith((".", "~$")):
                 continue
             # A link is followed unless it leads back to a folder that holds it.
@@ -43,19 +47,41 @@ def _walk(path: Path, swept: list[str]) -> Iterator[tuple[Path, list[str] | None
                 yield child, None
 
 
-def _read(path: Path, swept: list[str]) -> Run:
+def _read(path: Path, swept: list[str], agent: str | None) -> Run:
     folder = RunFolder(path)
     summary = folder.summary()
     for rows in summary["results"].values():
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
             raise InputError(f"{path / 'summary.json'}: its results are damaged. Copy it again.")
-    return Run(folder, summary["experiment"], flattened(folder.config()), summary["results"], swept)
+    return Run(
+        folder, summary["experiment"], flattened(folder.config()), summary["results"], swept, agent
+    )
 
 
-def find_sources(paths: Sequence[Path], warnings: list[str]) -> tuple[list[Run], list[Path]]:
-    """The finished runs and the files. One that is reached twice counts once."""
-    found: dict[str, tuple[Path, list[str] | None]] = {}
-    for path in paths:
+def _named(source: str) -> tuple[str | None, Path]:
+    name, equals, path = source.partition("=")
+    return (
+        (name, Path(path))
+        if name and equals and not os.path.lexists(source)
+        else (None, Path(source))
+    )
+
+
+def _why_unfinished(folder: RunFolder) -> str:
+    earlier = sorted(path.name for path in folder.path.glob("summary_at_*.json"))
+    notes = [
+        *filter(None, [folder.failure()]),
+        *(f"an earlier result is in {name}" for name in earlier[:1]),
+    ]
+    return f"{folder.path} ({'; '.join(notes)})" if notes else str(folder.path)
+
+
+def find_sources(
+    sources: Sequence[str], warnings: list[str]
+) -> tuple[list[Run], dict[Path, str | None]]:
+    """The finished runs, and the files with any names given. One reached twice counts once."""
+    found: dict[str, tuple[Path, list[str] | None, str | None]] = {}
+    for agent, path in map(_named, sources):
         try:
             inside = list(_walk(path, [])) if path.is_dir() else [(path, None)]
         except OSError as error:
@@ -64,21 +90,20 @@ def find_sources(paths: Sequence[Path], warnings: list[str]) -> tuple[list[Run],
             raise InputError(
                 f"{path}: holds no run folder and no CSV file of scores. Check the path."
             )
-        for each in inside:
-            found.setdefault(os.path.realpath(each[0]), each)
+        for each, swept in inside:
+            found.setdefault(os.path.realpath(each), (each, swept, agent))
 
     runs: dict[str, Run] = {}
-    unfinished, repeated = [], []
-    for path, swept in found.values():
+    files, unfinished, repeated = {}, [], []
+    for path, swept, agent in found.values():
         if swept is None:
-            continue
-        if not (folder := RunFolder(path)).finished:
-            unfinished.append(f"{path} ({folder.failure()})" if folder.failure() else str(path))
+            files[path] = agent
+        elif not (folder := RunFolder(path)).finished:
+            unfinished.append(_why_unfinished(folder))
         else:
-            run = _read(path, swept)
-            if runs.setdefault(repr([run.experiment, run.config]), run) is not run:
+            run = _read(path, swept, agent)
+            if runs.setdefault(repr([run.experiment, run.config, agent]), run) is not run:
                 repeated.append(str(path))
-    files = [path for path, swept in found.values() if swept is None]
     if not runs and not files:
         raise InputError(f"No run has finished: {some_of(unfinished)}. Wait, or use run --resume.")
     if unfinished:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mm_jax.io import InputError
 from mm_jax.io.errors import require_choice
-from mm_jax.io.score_files import Curve, ScoreColumns, mean_by_step, read_scores
+from mm_jax.io.score_files import UNSEEDED, Curve, ScoreColumns, mean_by_step, read_scores
 from mm_jax.reports.documents import Report, some_of
 from mm_jax.reports.sweep_plots import is_number
 from mm_jax.reports.terminal import say
@@ -34,16 +34,25 @@ def _run_curves(runs: list[Run], columns: ScoreColumns) -> list[Curve]:
         rows = [row for row in run.folder.metrics() if score in row]
         step = columns.step or (STEPS if rows and STEPS in rows[0] else "step")
         pairs: Any = [(row.get(step), row[score]) for row in rows]
+        pairs = [(0, final) for _, final in pairs[-1:]] if step == "none" else pairs
         if not pairs or not all(is_number(x) and np.isfinite(x) for pair in pairs for x in pair):
             raise InputError(
                 f"{run.folder.path}: its metrics lack a number for {score} or {step}. Leave it "
                 "out, or give another --score-column or --step-column."
             )
         others = settings_text({key: run.config.get(key) for key in keys})
-        name = f"{run.config.get(agent, run.experiment)} {others}".strip()
+        name = f"{run.agent or run.config.get(agent, run.experiment)} {others}".strip()
         labels = name, str(run.config.get(task, "all")), str(run.config.get("seed"))
-        curves.append(Curve(*labels, run.folder.path, *mean_by_step(*np.array(pairs, float).T)))
+        steps, returns = mean_by_step(*np.array(pairs, float).T)
+        curves.append(Curve(*labels, run.folder.path, None if step == "none" else steps, returns))
     return curves
+
+
+def _identity(curve: Curve) -> tuple[Any, ...]:
+    """Without seeds, a copy shows by its returns, unless they are few or flat enough for chance."""
+    if curve.seed.startswith(UNSEEDED) and len(np.unique(curve.returns)) > 2:
+        return *curve[:2], curve.returns.tobytes()
+    return curve[:3]
 
 
 def _merged(curves: list[Curve], warnings: list[str]) -> list[Curve]:
@@ -51,7 +60,7 @@ def _merged(curves: list[Curve], warnings: list[str]) -> list[Curve]:
     runs: dict[Any, Curve] = {}
     shared = set()
     for curve in curves:
-        if (old := runs.setdefault(curve[:3], curve)) is curve:
+        if (old := runs.setdefault(_identity(curve), curve)) is curve:
             continue
         clash = InputError(
             f"{old.source} and {curve.source} give different returns for {curve.agent} on "
@@ -68,7 +77,7 @@ def _merged(curves: list[Curve], warnings: list[str]) -> list[Curve]:
         steps, returns = mean_by_step(
             np.r_[old.steps, curve.steps], np.r_[old.returns, curve.returns]
         )
-        runs[curve[:3]] = old._replace(steps=steps, returns=returns)
+        runs[_identity(curve)] = old._replace(steps=steps, returns=returns)
     if shared:
         warnings.append(
             f"Runs in {some_of(sorted(shared))} are also in other files, and count once."
@@ -76,28 +85,39 @@ def _merged(curves: list[Curve], warnings: list[str]) -> list[Curve]:
     return list(runs.values())
 
 
-def _file_curves(files: list[Path], columns: ScoreColumns, warnings: list[str]) -> list[Curve]:
+def _file_curves(
+    files: dict[Path, str | None], columns: ScoreColumns, warnings: list[str]
+) -> list[Curve]:
     curves, noted = [], defaultdict(list)
-    for path in files:
-        found, notes = read_scores(path, columns)
+    for path, name in files.items():
+        found, notes = read_scores(path, columns, name=name)
         curves += found
         for note in notes:
             noted[note].append(str(path))
     for note, paths in noted.items():
         text = f"{some_of(paths, 2)}: {note.removeprefix('Warning: ')}"
         (warnings.append if note.startswith("Warning: ") else say)(text)
+    pooled = defaultdict(set)
+    for curve in (curve for curve in curves if curve.named_after_file):
+        pooled[curve.agent].add(str(curve.source))
+    warnings += [
+        f"{some_of(sorted(paths), 3)} name no agent, and are all taken for {agent!r}. If they are "
+        "of several agents, give each as NAME=PATH."
+        for agent, paths in pooled.items()
+        if len(paths) > 1
+    ]
     return curves
 
 
 def build_report(
-    paths: Sequence[Path],
+    sources: Sequence[str],
     columns: ScoreColumns,
     tasks: Sequence[str],
     options: ScoreOptions,
     out: Path | None,
 ) -> Report:
     report = Report()
-    runs, files = find_sources(paths, report.warnings)
+    runs, files = find_sources(sources, report.warnings)
     curves = _file_curves(files, columns, report.warnings)
     for name in dict.fromkeys(run.experiment for run in runs):
         own = [run for run in runs if run.experiment == name]
@@ -109,7 +129,9 @@ def build_report(
         for task in tasks:
             require_choice("task", task, sorted({curve.task for curve in curves}))
         chosen = [curve for curve in curves if not tasks or curve.task in tasks]
-        add_scores(report, _merged(chosen, report.warnings), options, out)
+        # A metric that the user chose may be logged against epochs or rounds.
+        unit = "steps" if runs and columns.score not in (None, RETURN) else "simulator steps"
+        add_scores(report, _merged(chosen, report.warnings), options, unit, out)
     elif columns.score or options.at is not None or tasks:
         names = sorted({name for row in runs[0].folder.metrics() for name in row})
         raise InputError(

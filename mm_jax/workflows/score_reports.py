@@ -121,7 +121,7 @@ def _by_agent(curves: list[Curve]) -> dict[str, _Agent]:
     return dict(agents)
 
 
-def _cautions(agents: dict[str, _Agent], largest: float) -> list[str]:
+def _cautions(agents: dict[str, _Agent]) -> list[str]:
     found = []
     for name, agent in agents.items():
         few = [f"{task} ({len(runs)})" for task, runs in agent.runs.items() if len(runs) < FEW_RUNS]
@@ -138,10 +138,6 @@ def _cautions(agents: dict[str, _Agent], largest: float) -> list[str]:
         found.append(
             f"Not every agent has {some_of(unshared)}, so their aggregates cannot be compared. "
             "Choose tasks with --task."
-        )
-    if 0 < largest < 0.01:
-        found.append(
-            "Every score is below 0.01. If the returns are already scaled, give --scale 1."
         )
     return found
 
@@ -208,7 +204,7 @@ def _curve_steps(agent: _Agent, at: float) -> np.ndarray:
 
 
 def _add_curves(
-    report: Report, agents: dict[str, _Agent], at: float, options: ScoreOptions
+    report: Report, agents: dict[str, _Agent], at: float, options: ScoreOptions, unit: str
 ) -> None:
     overall: score_plots.Bands = {}
     by_task: dict[str, score_plots.Bands] = defaultdict(dict)
@@ -223,7 +219,7 @@ def _add_curves(
         report.tables.append(
             Table("learning_curves", None, _band_rows(agents, overall, "step", "iqm"))
         )
-        draw = partial(score_plots.plot_curves, agents=list(agents))
+        draw = partial(score_plots.plot_curves, agents=list(agents), unit=unit)
         figures = report.figures
         figures["learning_curves"] = partial(
             draw, curves={"": overall}, quantity="interquartile mean"
@@ -233,13 +229,17 @@ def _add_curves(
 
 
 def add_scores(
-    report: Report, curves: list[Curve], options: ScoreOptions, out: Path | None
+    report: Report, curves: list[Curve], options: ScoreOptions, unit: str, out: Path | None
 ) -> None:
     """Profiles and learning curves are computed only for a report that is written `out`."""
     curves, budget = at_budget(curves, options.at, report.warnings)
     agents, at = _by_agent(curves), budget or 0
     largest = max(abs(return_at(curve, at)) for curve in curves) / options.scale
-    report.warnings += _cautions(agents, largest)
+    report.warnings += _cautions(agents)
+    if 0 < largest < 0.01 and options.scale != 1:
+        report.warnings.append(
+            "Every score is below 0.01. If returns are already scaled, give --scale 1."
+        )
 
     rows: list[Any] = []
     task_rows: list[Any] = []
@@ -260,7 +260,7 @@ def add_scores(
         data[name] = spelled_out({"runs": runs, **estimates}) | {"tasks": by_task}
     pairs = _improvements(agents, at, options)
 
-    when = "" if budget is None else f" at {budget:,} simulator steps"
+    when = "" if budget is None else f" at {budget:,} {unit}"
     method = (
         f"Returns{when}, divided by {options.scale:g}, with {100 * options.confidence:g}% "
         f"intervals from {options.resamples:,} stratified bootstrap resamples of the training runs"
@@ -284,4 +284,4 @@ def add_scores(
             report.figures["improvement"] = partial(score_plots.plot_improvement, pairs=bars)
     if out is not None:
         _add_profiles(report, agents, at, options)
-        _add_curves(report, agents, at, options)
+        _add_curves(report, agents, at, options, unit)

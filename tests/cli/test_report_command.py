@@ -188,7 +188,7 @@ def test_the_written_report_keeps_users_text_as_text(report):
     figures = {path.stem for path in Path("in/out").glob("*.png")}
     assert figures == {"aggregates", "profiles", "improvement", "learning_curves", "task_curves"}
     assert r"| =\_\$x^\$\|\<b\>\* | 2 | 10 | 0.57 (" in Path("in/out/report.md").read_text()
-    assert json.loads(Path("in/out/report.json").read_text()) == found
+    assert json.loads(Path("in/out/report.json").read_text()).items() >= found.items()
 
     def read(stem):
         lines = Path(f"in/out/{stem}.csv").read_text().splitlines()
@@ -200,6 +200,37 @@ def test_the_written_report_keeps_users_text_as_text(report):
     )
     assert [float(row["share"]) for row in read("profiles")][45::15] == [1, 0.4, 0, 0]
     assert report("in") == found  # Its own tables are not taken for scores.
+
+
+def test_only_a_reports_own_files_are_replaced_removed_or_passed_over(report, command):
+    write(HEADER + rows(), "in/scores.csv")
+    write("mine", "in/report.md")
+    assert "not empty" in command("report", "in", "--out=in")[2]
+    finished("run", [{"error": 1.0}], seed=0)
+    report("run", "--out=out")
+    write("mine", "out/tasks.csv")
+    assert "would be lost" in command("report", "in", "--out=out")[2]
+    Path("out/tasks.csv").rename("out/notes.txt")
+    assert report("in", "--out=out")["agents"]["a"]["runs"] == 10
+    assert not Path("out/trial_fits.csv").exists()
+    assert Path("in/report.md").read_text() == Path("out/notes.txt").read_text() == "mine"
+
+
+def test_files_that_name_no_agent_or_seed(report):
+    def log(name, last):
+        return write(f"step,return\n0,1\n10,2\n100,{last}\n", name)
+
+    assert list(report(log("lr0.001.csv", 9), log("lr0.01.csv", 8))["agents"]) == [
+        "lr0.001",
+        "lr0.01",
+    ]
+    logs = log("ppo/eval.csv", 900), log("sac/eval.csv", 100), log("copy/eval.csv", 100)
+    pooled = report(*logs)
+    assert pooled["agents"]["eval"]["runs"] == 2
+    assert "NAME=PATH" in pooled["warnings"][0]
+    named = report("PPO=ppo", "SAC=sac", "--at=90")
+    assert list(named["agents"]) == ["PPO", "SAC"]
+    assert "before 80% of the budget" in named["warnings"][0]
 
 
 def finished(path, results, **config):
@@ -263,6 +294,7 @@ def test_any_metric_can_be_the_score(report, with_toys, command):
     assert report("sweep", "--out=out")["experiments"]["pure_walk"]["keys"] == ["drift"]
     assert Path("out/pure_walk_metrics.png").exists()
     assert len(report("sweep", "--score-column=position", "--scale=1")["agents"]) == 2
+    assert report("sweep", "--score-column=position", "--step-column=none")["at"] is None
     assert "one of position, step" in command("report", "sweep", "--score-column=place")[2]
 
 

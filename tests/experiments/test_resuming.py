@@ -4,10 +4,12 @@ import signal
 from itertools import count
 from pathlib import Path
 
+import jax
 import pytest
 
 import toys
 from mm_jax.experiments import parts
+from mm_jax.io import save_checkpoint
 from mm_jax.io.claims import claimed
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports import sweep_plots
@@ -117,6 +119,20 @@ def test_a_finished_run_is_skipped_and_only_its_budget_may_grow(command):
     assert toys.calls(0) == [*range(1, 9)]
     earlier = json.loads(Path("run/summary_at_6.json").read_text())
     assert earlier["results"] == json.loads(first)["results"]
+
+
+@pytest.mark.filterwarnings("always::UserWarning")
+def test_a_finished_run_is_reopened_only_when_it_can_go_on(command):
+    command(*WALK)
+    with jax.enable_x64(True):
+        assert "JAX_ENABLE_X64=0" in command(*WALK, "--resume", "steps=8")[2]
+    save_checkpoint("run/checkpoints/step_6.npz", {"another": 1})
+    assert command(*WALK, "--resume", "steps=8")[0] == 2
+    assert command(*WALK, "--resume")[0] == 0
+    RunFolder(Path("run")).discard_checkpoints()
+    assert "starts again" in command(*WALK, "--resume", "steps=8")[2]
+    toys.assert_whole("run", 0, steps=8)
+    assert Path("run/summary_at_6.json").exists()
 
 
 def test_without_out_the_latest_folder_that_fits_is_resumed(command):

@@ -11,6 +11,7 @@ import pytest
 
 import toys
 from mm_jax.experiments import catalogue
+from mm_jax.io import save_checkpoint
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.io.sweep_folders import read_sweep
 
@@ -79,6 +80,17 @@ def test_a_diverged_lane_does_not_stop_the_others(with_toys, command):
     assert positions("sweep/002") == by_hand(0, 1)
 
 
+def test_a_spoiled_folder_fails_only_its_own_job(with_toys, command):
+    command(*SWEEP, "seed=0,1,2", "steps=4")
+    save_checkpoint("sweep/000/checkpoints/step_4.npz", {"another": 1})
+    Path("sweep/001/config.yaml").write_text("")
+    jobs = json.loads(command(*SWEEP, "seed=0,1,2", "--resume")[1])["jobs"]
+    assert [job["status"] for job in jobs] == ["failed", "failed", "finished"]
+    assert "step_4.npz" in jobs[0]["error"]
+    assert "config.yaml" in jobs[1]["error"]
+    assert positions("sweep/002") == by_hand(2, 0)
+
+
 def test_lanes_resume_from_different_steps(with_toys, command):
     command(*SWEEP, "seed=0,1,2", "--checkpoint-seconds=0")
     unbroken = [positions(f"sweep/00{number}") for number in range(3)]
@@ -137,6 +149,7 @@ def test_any_other_change_is_refused_and_touches_nothing(with_toys, command):
         ("-m seed=0,1 seed=2", "repeats a job"),
         ("-m seed=0,", "seed=0,"),
         ("-m seed=range(0,0)", "lists no values"),
+        ("-m seed=range(0,3,0)", "lists no values"),
         ("-m decay=interval(0,1)", "lists no values"),
         ("-m seed=range(1000000000)", "limit of 10,000 jobs"),
         ("seed=0,1", "Add --multirun"),
