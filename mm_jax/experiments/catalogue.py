@@ -20,6 +20,9 @@ NAMES = (
     "resampling",
     "kernel_definiteness",
     "attitude_tracking",
+    "behavioral_metrics",
+    "eigenmaps",
+    "approximate_policy_iteration",
 )
 
 # Named tables, each a list of rows with the same keys.

@@ -37,10 +37,10 @@ class Transport(NamedTuple):
     lower_bound: Array
 
 
-def _solve(
-    costs: Array, a: Array, b: Array, epsilon: Array, tolerance: Any, max_steps: int
-) -> tuple[Array, Array, Array]:
-    """The potentials f and g of the plan exp((f_i + g_j - C_ij) / epsilon), and the steps taken."""
+def sinkhorn_potentials(
+    costs: Array, a: Array, b: Array, epsilon: Any, start: Any, tolerance: Any, max_steps: int
+) -> tuple[Any, Any]:
+    """The potentials (f, g) of the plan exp((f_i + g_j - C_ij) / epsilon), and the steps taken."""
     with warnings.catch_warnings():
         # ott imports jaxopt, which warns that it is no longer maintained.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -48,19 +48,26 @@ def _solve(
         from ott.problems.linear.linear_problem import LinearProblem
         from ott.solvers.linear.sinkhorn import Sinkhorn
 
-    def cool(potentials: Any, factor: Any) -> tuple[Any, Any]:
-        solver = Sinkhorn(threshold=tolerance * factor, max_iterations=max_steps)
-        problem = LinearProblem(Geometry(costs, epsilon=factor * epsilon), a, b)
-        with jax.numpy_rank_promotion("allow"):
-            found = solver(problem, init=potentials)
-        return found.potentials, found.n_iters
+    solver = Sinkhorn(threshold=tolerance, max_iterations=max_steps)
+    with jax.numpy_rank_promotion("allow"):
+        found = solver(LinearProblem(Geometry(costs, epsilon=epsilon), a, b), init=start)
+    return found.potentials, found.n_iters
+
+
+def _solve(
+    costs: Array, a: Array, b: Array, epsilon: Array, tolerance: Any, max_steps: int
+) -> tuple[Array, Array, Array]:
+    def cool(start: Any, factor: Any) -> tuple[Any, Any]:
+        return sinkhorn_potentials(
+            costs, a, b, factor * epsilon, start, factor * tolerance, max_steps
+        )
 
     f, g = (jnp.where(weights > 0, 0, -jnp.inf).astype(costs.dtype) for weights in (a, b))
     (f, g), steps = lax.scan(cool, (f, g), jnp.asarray(_COOLING, costs.dtype))
     return f, g, jnp.sum(steps)
 
 
-def _with_exact_marginals(plan: Array, a: Array, b: Array) -> Array:
+def with_exact_marginals(plan: Array, a: Array, b: Array) -> Array:
     """Scale down what is too heavy, and share out the rest (Altschuler et al., 2017)."""
     plan *= jnp.minimum(a * reciprocal(plan.sum(axis=1)), 1)[:, None]
     plan *= jnp.minimum(b * reciprocal(plan.sum(axis=0)), 1)[None, :]
@@ -120,7 +127,7 @@ def sinkhorn(
 
     plan = jnp.exp((f[:, None] + g[None, :] - reduced / unit) / heat)
     residual = jnp.abs(plan.sum(axis=0) - b).sum()
-    plan = _with_exact_marginals(plan, a, b)
+    plan = with_exact_marginals(plan, a, b)
     # Potentials whose sum nowhere exceeds the cost bound the exact distance from below.
     f = shift + unit * jnp.where(a > 0, f - heat * jnp.log(a), 0)
     g = least(fixed - f[:, None], 0)

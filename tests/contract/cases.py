@@ -5,13 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from contract import manifold_cases
+from contract import behavior_cases, manifold_cases
 from contract.case import Case, drawn
-from mm_jax import evaluation, geometry, measures, sampling, sequences
+from mm_jax import behavior, evaluation, geometry, measures, sampling, sequences
+from mm_jax.behavior import worlds
 from mm_jax.sequences import processes
 from oracles import complex_normal, some_hmm, some_hqmm
 
-PACKAGES = (evaluation, geometry, measures, sampling, sequences, processes)
+PACKAGES = (behavior, worlds, evaluation, geometry, measures, sampling, sequences, processes)
 
 
 RECORD = "a record of arrays, which the functions' cases pass in or out"
@@ -24,6 +25,13 @@ EXEMPT = {
     **dict.fromkeys(["HQMM", "PositionalHQMM", "HMM", "OOM", "Batch"], RECORD),
     **dict.fromkeys(["Mean", "Minimum", "Transport", "Herded", "Rows"], RECORD),
     **dict.fromkeys(["Transported", "Weights", "Filtered", "Interval"], RECORD),
+    **dict.fromkeys(["MDP", "Metric", "Similarity", "Solution", "Iterated"], RECORD),
+    **dict.fromkeys(["Eigenmap", "Distortion"], RECORD),
+    **dict.fromkeys(["FOUR_ROOMS", "CENTRAL_GOAL"], "a constant"),
+    **dict.fromkeys(
+        ["grid_world", "grid_cells", "from_gymnasium"], "reads Python objects on the host"
+    ),
+    "check_mdp": "a check on the host",
     **dict.fromkeys(processes.__all__, CONSTANT),
 }
 
@@ -120,6 +128,7 @@ def score_cases():
 
 
 CASES = {
+    **behavior_cases.CASES,
     **dict(score_cases()),
     **manifold_cases.CASES,
     **{f"Stiefel.{name}": case for name, case in stiefel_cases()},
