@@ -34,7 +34,13 @@ def require_range(name: str, value: float | None, low: float, high: float) -> No
 
 
 # The module that each extra of the package brings.
-EXTRAS = {"ray": "ray", "slurm": "submitit", "tensorboard": "tensorboard"}
+EXTRAS = {
+    "adroit": "gymnasium_robotics",
+    "gymnasium": "gymnasium",
+    "ray": "ray",
+    "slurm": "submitit",
+    "tensorboard": "tensorboard",
+}
 
 
 def how_to_install(extra: str) -> str:
