@@ -1,6 +1,7 @@
 """The list of experiments, and what the runner asks of each."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -22,6 +23,7 @@ NAMES = (
     "attitude_tracking",
     "behavioral_metrics",
     "eigenmaps",
+    "pixel_control",
     "approximate_policy_iteration",
 )
 
@@ -39,6 +41,9 @@ class Steps:
         step: (config, inputs, state) -> the next state, and a dict of metrics. A metric that is
             not finite ends the run as diverged.
         finish: (config, inputs, state, folder) -> the results. It may be called again after a kill.
+        connect: (config, inputs) -> a context whose value stands for the inputs in the three above.
+            It is entered on the machine that runs the job, before any folder is made, to open what
+            cannot be saved, such as a simulator.
         budget: a key that `--resume` may raise. No step may depend on it.
         traced: if `init` and `step` are pure JAX functions, the keys that they can take as traced
             scalars. Runs that differ only in those are one `vmap`.
@@ -48,6 +53,7 @@ class Steps:
     init: Callable[[Any, Any], Any]
     step: Callable[[Any, Any, Any], tuple[Any, dict[str, Any]]]
     finish: Callable[[Any, Any, Any, RunFolder], Results]
+    connect: Callable[[Any, Any], AbstractContextManager[Any]] | None = None
     budget: str | None = None
     traced: tuple[str, ...] = ()
 
@@ -76,6 +82,10 @@ class Experiment:
     @property
     def traced(self) -> tuple[str, ...]:
         return self.run.traced if isinstance(self.run, Steps) else ()
+
+    def connect(self, config: Config, inputs: Any) -> AbstractContextManager[Any]:
+        connect = self.run.connect if isinstance(self.run, Steps) else None
+        return connect(config, inputs) if connect else nullcontext(inputs)
 
     def configure(self, overrides: Sequence[str]) -> Config:
         return configuration.load(self.name, self.schema, overrides)

@@ -141,8 +141,8 @@ def load(name: str, schema: type[Config], overrides: Sequence[str]) -> Any:
         if not key.startswith("+"):
             require_choice("key", key, keys)
         if key == "preset":
-            presets = sorted(path.stem for path in (config_folder() / "preset").glob("*.yaml"))
-            require_choice("preset", value, presets)
+            own = {path.stem for path in (config_folder() / name).glob("*.yaml")}
+            require_choice("preset", value, sorted(own | {"default", "smoke", "thesis"}))
         if key in paths:
             literal[key] = Path(os.path.expanduser(value))  # noqa: PTH111 (it never raises)
         else:

@@ -65,18 +65,24 @@ def execute(experiment: Experiment, jobs: list[Job], options: RunOptions, advanc
     start, run = time.perf_counter(), experiment.run
     inputs = experiment.prepare(jobs[0].config)
     with ExitStack() as stack:
+        # The first look leaves no lock in a stranger's folder, and the second is the sure one.
+        jobs = [
+            job
+            for job in jobs
+            if needs_work(experiment, job.config, RunFolder(job.path), options.resume)
+        ]
+        if jobs:
+            inputs = stack.enter_context(experiment.connect(jobs[0].config, inputs))
         configs, folders = [], []
         for path, config in jobs:
             folder = RunFolder(path, keep=options.keep_checkpoints)
-            # The first look leaves no lock in a stranger's folder, and the second is the sure one.
+            stack.enter_context(claimed(path, patience=options.patience))
             if needs_work(experiment, config, folder, options.resume):
-                stack.enter_context(claimed(path, patience=options.patience))
-                if needs_work(experiment, config, folder, options.resume):
-                    folder.begin(as_values(config), experiment.budget)
-                    configs.append(config)
-                    folders.append(folder)
-                    if options.tensorboard:
-                        stack.enter_context(mirrored(folder))
+                folder.begin(as_values(config), experiment.budget)
+                configs.append(config)
+                folders.append(folder)
+                if options.tensorboard:
+                    stack.enter_context(mirrored(folder))
         if not folders:
             return
 

@@ -3,6 +3,11 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from mm_jax.io.errors import InputError
 
 REMEDIES = {
     "egl": "On Debian or Ubuntu: apt install libegl1 libegl-mesa0 libgl1-mesa-dri",
@@ -47,3 +52,46 @@ def renderer_fault(name: str, *, seconds: float = 60) -> str | None:
     return (
         lines[-1] if lines and done.returncode > 0 else f"it crashed with status {done.returncode}"
     )
+
+
+@cache
+def _search() -> tuple[str | None, dict[str, str]]:
+    chosen = os.environ.get("MUJOCO_GL", "").lower().strip()
+    candidates = [chosen] if chosen else ["egl", "osmesa"] if sys.platform == "linux" else ["glfw"]
+    faults = {}
+    for name in candidates:
+        if not (fault := renderer_fault(name)):
+            return name, {}
+        faults[name] = fault
+    return None, faults
+
+
+def working_renderer() -> str | None:
+    """The one that MUJOCO_GL names, or else EGL, or else OSMesa; None if that does not work."""
+    return _search()[0]
+
+
+def require_renderer() -> str:
+    name, faults = _search()
+    if name is None:
+        tried = " ".join(
+            f"{name} failed ({fault}). {REMEDIES.get(name, 'Unset MUJOCO_GL').rstrip('.')}."
+            for name, fault in faults.items()
+        )
+        raise InputError(f"MuJoCo cannot render here. {tried} Or learn from states.")
+    return name
+
+
+@contextmanager
+def choosing_renderer() -> Iterator[None]:
+    """Libraries choose as they are imported. The choice must not pass to other machines' jobs."""
+    before = {name: os.environ.pop(name, None) for name in ("PYOPENGL_PLATFORM",)}
+    renderer, before["MUJOCO_GL"] = working_renderer(), os.environ.get("MUJOCO_GL")
+    os.environ["MUJOCO_GL"] = renderer or "off"
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value

@@ -88,7 +88,8 @@ def mico() -> None:
         seconds, theirs = in_turn(call, rival, rounds=5)
         print(
             f"MICo, 500 states, {name}: {1e3 * seconds:.0f} ms (compile {compiling:.1f} s), "
-            f"{found.steps} steps, error {error:.1e}; SciPy {theirs:.2f} s; {theirs / seconds:.1f} times"
+            f"{found.steps} steps, error {error:.1e}; SciPy {theirs:.2f} s; "
+            f"{theirs / seconds:.1f} times"
         )
 
 

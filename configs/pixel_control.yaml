@@ -1,0 +1,61 @@
+defaults:
+  - _self_
+  - preset: default
+  - optional pixel_control@_global_: ${preset}
+
+seed: 0
+task: cartpole_balance # any task of the DeepMind Control Suite, or gymnasium:ID
+# sac, dbc, robust_dbc, mico, ksme, rap or MODULE:FUNCTION; all but sac may end in _beigemap
+agent: dbc_beigemap
+
+simulator_steps: 100000
+log_every_simulator_steps: 1000
+evaluate_every_simulator_steps: 10000
+evaluation_episodes: 10
+random_agent_steps: 250 # their updates all come when they end
+updates_per_agent_step: 1.0
+replay_capacity: 25000 # frames: one for each agent step, and one more for each episode
+
+environment: # mm_jax.simulators.EnvironmentSettings
+  observation: pixels # or states
+  action_repeat: null # 8 for cartpole_balance and _swingup, 4 for cheetah_run and ball_in_cup_catch, 2 for the rest of the suite, 1 for Gymnasium
+  episode_simulator_steps: null # the task's own limit
+  reward_range: null # of one simulator step; ksme and robust_dbc need it outside the suite
+  frames: 3
+  size: 40
+  supersampling: 2
+  full_graphics: false # shadows, reflections and multisampling
+  camera: null
+  distractors:
+    background: none # or noise, or shapes
+    colors: 0.0 # from 0 to 1
+    camera: 0.0 # from 0 to 1
+    variants: null # how many training sees; null is a new one for each episode
+
+network:
+  strides: [2, 2, 1] # one 3 x 3 convolution each
+  beigemap_strides: null # other strides for BeigeMap agents; the thesis' runs had [2, 1]
+  channels: 32
+  embedding: 50
+  hidden: 256 # two layers, in the actor and each critic
+  model_hidden: 512 # one layer, in each latent model
+
+sac:
+  batch_size: 64
+  discount: 0.99
+  learning_rate: 1.0e-3
+  learning_rate_scales: {} # by distance, such as {rap: 0.5}
+  temperature_learning_rate: 1.0e-4
+  initial_temperature: 0.1
+  target_rate: 0.01
+  encoder_target_rate: 0.05
+  actor_every_updates: 2 # the temperature and the targets move with it
+  shift_pixels: 2 # random shifts; 0 is no augmentation
+
+representation:
+  weight: 0.5 # of the distance's loss
+  model_weight: 1.0 # of the dynamics and reward losses
+  learning_rate_scale: 1.0 # of the encoder's steps for these losses
+  same_target: false # baselines fit their BeigeMap's target by L1 distances, not their own loss
+  normalization: symmetric # or random_walk
+  bandwidth: median # or thesis, whose kernel is exp(-d^2 / (4 median))

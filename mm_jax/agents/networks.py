@@ -1,0 +1,209 @@
+"""The networks of Table 14.2 of the thesis. Their parameters' names are those of a saved agent."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mm_jax.agents.convolutions import convolve
+from mm_jax.behavior import project_to_ball
+
+# From the name of a network to its parameters.
+Parameters: TypeAlias = dict[str, Any]
+
+_LOG_DEVIATIONS = -5.0, 2.0
+_LEAST_DEVIATION = 1e-4
+
+
+def _dense(size: int, name: str) -> nn.Dense:
+    return nn.Dense(size, kernel_init=nn.initializers.orthogonal(), name=name)
+
+
+def _delta_orthogonal(key: Array, shape: tuple[int, ...]) -> Array:
+    """Unlike flax's, it allows more channels in than out."""
+    centre = nn.initializers.orthogonal(2**0.5)(key, shape[2:], jnp.float32)
+    return jnp.zeros(shape, jnp.float32).at[1, 1].set(centre)
+
+
+class _Convolutions(nn.Module):
+    strides: tuple[int, ...]
+    channels: int
+
+    @nn.compact
+    def __call__(self, pictures: Array) -> Array:
+        hidden = pictures.astype(jnp.float32) / 255
+        for index, stride in enumerate(self.strides):
+            shape = 3, 3, hidden.shape[-1], self.channels
+            kernel = self.param(f"kernel_{index}", _delta_orthogonal, shape)
+            bias = self.param(f"bias_{index}", nn.initializers.zeros, shape[-1:], jnp.float32)
+            hidden = nn.relu(convolve(hidden, kernel, stride) + bias[None, None, None])
+        return hidden.reshape(len(hidden), -1)
+
+
+class _Perceptron(nn.Module):
+    """Of its inputs side by side. A model has a layer norm before each activation."""
+
+    hidden: tuple[int, ...]
+    outputs: int | None
+    activation: Callable[[Array], Array] = nn.relu
+    is_model: bool = False
+
+    @nn.compact
+    def __call__(self, *inputs: Array) -> Array:
+        hidden = jnp.concatenate(inputs, axis=-1)
+        for index, size in enumerate(self.hidden):
+            hidden = _dense(size, f"hidden_{index}")(hidden)
+            if self.is_model:
+                hidden = nn.LayerNorm(1e-5, name=f"norm_{index}")(hidden)
+            hidden = self.activation(hidden)
+        return hidden if self.outputs is None else _dense(self.outputs, "output")(hidden)
+
+
+class _Embedding(nn.Module):
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        return nn.LayerNorm(1e-5, name="norm")(_dense(self.size, "linear")(features))
+
+
+def _deviations(logits: Array, greatest: float) -> Array:
+    return _LEAST_DEVIATION + (greatest - _LEAST_DEVIATION) * nn.sigmoid(logits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Networks:
+    """An agent's architecture, which a saved agent's header holds.
+
+    The critics and the actor share only the trunk, and each has an embedding on top of it. For
+    states, `strides` is None and the trunk is one layer. `radius` bounds the embeddings, and
+    `normalized` ends them with the L2 batch norm.
+    """
+
+    observation_shape: tuple[int, ...]
+    action_size: int
+    strides: tuple[int, ...] | None
+    channels: int
+    embedding: int
+    hidden: int
+    model_hidden: int
+    radius: float | None
+    normalized: bool
+
+    def _module(self, name: str) -> nn.Module:
+        two_layers, model = (self.hidden, self.hidden), (self.model_hidden,)
+        match name:
+            case "trunk" if self.strides:
+                return _Convolutions(self.strides, self.channels)
+            case "trunk":
+                return _Perceptron((self.hidden,), None)
+            case "embedding" | "actor_embedding":
+                return _Embedding(self.embedding)
+            case "critic_0" | "critic_1":
+                return _Perceptron(two_layers, 1)
+            case "policy":
+                return _Perceptron(two_layers, 2 * self.action_size)
+            case "inverse_dynamics":
+                return _Perceptron((256, 128), self.action_size, nn.elu)
+        outputs = {"dynamics": 2 * self.embedding, "reward": 1, "reward_noise": 2}[name]
+        return _Perceptron(model, outputs, is_model=True)
+
+    def _apply(self, parameters: Parameters, name: str, *inputs: Array) -> Any:
+        return self._module(name).apply({"params": parameters[name]}, *inputs)
+
+    def init(self, key: Array, names: Iterable[str]) -> Parameters:
+        """A network's start depends on its place in `names`, so one seed starts agents alike."""
+
+        def rows(*shape: int) -> Array:
+            return jnp.zeros((1, *shape), jnp.float32)
+
+        observations, action = rows(*self.observation_shape), rows(self.action_size)
+        features, _ = jax.eval_shape(self._module("trunk").init_with_output, key, observations)
+        features, embedding = rows(features.shape[1]), rows(self.embedding)
+        inputs = {
+            "trunk": [observations],
+            **{name: [features] for name in ("embedding", "actor_embedding")},
+            **{name: [embedding, action] for name in ("critic_0", "critic_1", "dynamics")},
+            "inverse_dynamics": [embedding, embedding],
+        }
+        return {
+            name: self._module(name).init(
+                jax.random.fold_in(key, index), *inputs.get(name, [embedding])
+            )["params"]
+            for index, name in enumerate(names)
+        }
+
+    def features(self, parameters: Parameters, observations: Array) -> Array:
+        return self._apply(parameters, "trunk", observations)
+
+    def embed(
+        self, parameters: Parameters, name: str, features: Array, scales: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The embeddings, and what each coordinate was divided by: `scales`, or the batch's own."""
+        embeddings = self._apply(parameters, name, features)
+        if self.radius is not None:
+            embeddings = project_to_ball(embeddings, self.radius)
+        if not self.normalized:
+            return embeddings, jnp.ones(self.embedding, embeddings.dtype)
+        if scales is None:
+            scales = jnp.sqrt(jnp.maximum(jnp.mean(embeddings**2, axis=0), 1e-12))
+        return embeddings / scales[None], scales
+
+    def encode(self, parameters: Parameters, observations: Array, scales: Any = None) -> Array:
+        """The embeddings that the critics and the representation's losses see."""
+        features = self.features(parameters, observations)
+        return self.embed(parameters, "embedding", features, scales)[0]
+
+    def values(self, parameters: Parameters, embeddings: Array, actions: Array) -> Array:
+        """[2, batch]."""
+        names = "critic_0", "critic_1"
+        return jnp.stack(
+            [self._apply(parameters, name, embeddings, actions)[:, 0] for name in names]
+        )
+
+    def policy(
+        self, parameters: Parameters, embeddings: Array, noise: Array
+    ) -> tuple[Array, Array]:
+        """The actions for this standard normal noise, and their log densities."""
+        means, logits = jnp.split(self._apply(parameters, "policy", embeddings), 2, axis=-1)
+        least, greatest = _LOG_DEVIATIONS
+        logs = least + (greatest - least) * (jnp.tanh(logits) + 1) / 2
+        raw = means + jnp.exp(logs) * noise
+        # This is log(1 - tanh^2), in a form that stays finite.
+        squeezes = 2 * (jnp.log(2.0) - raw - nn.softplus(-2 * raw))
+        densities = jax.scipy.stats.norm.logpdf(noise) - logs - squeezes
+        return jnp.tanh(raw), densities.sum(axis=-1)
+
+    def act(
+        self, parameters: Parameters, scales: Array, observations: Array, key: Array | None
+    ) -> Array:
+        """Without a key, the mode of the Gaussian is squashed."""
+        features, shape = (
+            self.features(parameters, observations),
+            (len(observations), self.action_size),
+        )
+        noise = jnp.zeros(shape, "f") if key is None else jax.random.normal(key, shape, "f")
+        embeddings, _ = self.embed(parameters, "actor_embedding", features, scales)
+        return self.policy(parameters, embeddings, noise)[0]
+
+    def dynamics(
+        self, parameters: Parameters, embeddings: Array, actions: Array
+    ) -> tuple[Array, Array]:
+        """The means and standard deviations of the next embeddings."""
+        means, logits = jnp.split(self._apply(parameters, "dynamics", embeddings, actions), 2, -1)
+        return means, _deviations(logits, 10)
+
+    def reward(self, parameters: Parameters, next_embeddings: Array) -> Array:
+        return self._apply(parameters, "reward", next_embeddings)[:, 0]
+
+    def reward_noise(self, parameters: Parameters, embeddings: Array) -> tuple[Array, Array]:
+        """RAP's means and standard deviations of the rewards."""
+        means, logits = self._apply(parameters, "reward_noise", embeddings).T
+        return means, _deviations(logits, 1)
+
+    def inverse_dynamics(self, parameters: Parameters, before: Array, after: Array) -> Array:
+        return self._apply(parameters, "inverse_dynamics", before, after)

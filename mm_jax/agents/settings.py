@@ -1,0 +1,81 @@
+"""An agent's sizes and rates. configs/pixel_control.yaml says what each one means."""
+
+from dataclasses import dataclass
+
+from mm_jax.io.errors import InputError, require_choice, require_range
+
+
+def _require_strides(name: str, strides: list[int]) -> None:
+    require_range(f"The length of {name}", len(strides), 1, 16)
+    for stride in strides:
+        require_range(name, stride, 1, 3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    strides: list[int]
+    beigemap_strides: list[int] | None
+    channels: int
+    embedding: int
+    hidden: int
+    model_hidden: int
+
+    def __post_init__(self) -> None:
+        _require_strides("network.strides", self.strides)
+        if self.beigemap_strides is not None:
+            _require_strides("network.beigemap_strides", self.beigemap_strides)
+        for name in "channels", "embedding", "hidden", "model_hidden":
+            require_range(f"network.{name}", getattr(self, name), 2, 4096)
+
+    def strides_for(self, beigemap: bool) -> tuple[int, ...]:
+        return tuple((beigemap and self.beigemap_strides) or self.strides)
+
+    def require_room(self, size: int, beigemap: bool) -> None:
+        side, strides = size, self.strides_for(beigemap)
+        for stride in strides:
+            if (side := (side - 3) // stride + 1) < 1:
+                raise InputError(
+                    f"Pictures of size {size} are too small for the strides {list(strides)}. "
+                    "Raise environment.size, or take fewer convolutions."
+                )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacSettings:
+    batch_size: int
+    discount: float
+    learning_rate: float
+    learning_rate_scales: dict[str, float]
+    temperature_learning_rate: float
+    initial_temperature: float
+    target_rate: float
+    encoder_target_rate: float
+    actor_every_updates: int
+    shift_pixels: int
+
+    def __post_init__(self) -> None:
+        require_range("sac.batch_size", self.batch_size, 2, 8192)
+        require_range("sac.discount", self.discount, 0, 0.99999)
+        require_range("sac.initial_temperature", self.initial_temperature, 1e-8, 1000)
+        require_range("sac.actor_every_updates", self.actor_every_updates, 1, 1000)
+        require_range("sac.shift_pixels", self.shift_pixels, 0, 64)
+        for name in "learning", "temperature_learning", "target", "encoder_target":
+            require_range(f"sac.{name}_rate", getattr(self, f"{name}_rate"), 0, 1)
+        for scale in self.learning_rate_scales.values():
+            require_range("sac.learning_rate_scales", scale, 0, 1000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepresentationSettings:
+    weight: float
+    model_weight: float
+    learning_rate_scale: float
+    same_target: bool
+    normalization: str
+    bandwidth: str
+
+    def __post_init__(self) -> None:
+        for name in "weight", "model_weight", "learning_rate_scale":
+            require_range(f"representation.{name}", getattr(self, name), 0, 10**6)
+        require_choice("normalization", self.normalization, ("symmetric", "random_walk"))
+        require_choice("bandwidth", self.bandwidth, ("median", "thesis"))

@@ -1,0 +1,135 @@
+"""A simulator with repeated actions, a time limit and stacked pictures."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from mm_jax.simulators import gymnasium_tasks
+from mm_jax.simulators.control_suite import ControlSuite
+from mm_jax.simulators.distractors import Distractor
+from mm_jax.simulators.protocol import Simulator
+from mm_jax.simulators.settings import EnvironmentSettings
+
+
+class Outcome(NamedTuple):
+    """One agent step. After a termination there is no more reward; after a truncation there is."""
+
+    observation: np.ndarray
+    reward: float
+    terminated: bool
+    truncated: bool
+
+
+@contextmanager
+def timed(seconds: Any, name: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    seconds[name] += time.perf_counter() - start
+
+
+class Environment:
+    """A task as an agent sees it. Close it, or use it in a `with` block.
+
+    Actions are in [-1, 1]. An observation is a float32 vector, or bytes [size, size, 3 frames] with
+    the newest picture last. The reward is summed over the action's repeats.
+
+    Args:
+        task: a task of the DeepMind Control Suite, such as "cartpole_balance", or "gymnasium:ID".
+        settings: by default, three pictures of 40 x 40.
+        evaluation: whether to draw starts and distractors that training never sees.
+
+    Example:
+        >>> from mm_jax.simulators import Environment
+        >>> with Environment("cartpole_balance") as environment:
+        ...     environment.reset(0).shape, round(environment.step([0.0]).reward)
+        ((40, 40, 9), 8)
+    """
+
+    def __init__(
+        self, task: str, settings: EnvironmentSettings | None = None, *, evaluation: bool = False
+    ) -> None:
+        self.settings = settings = settings or EnvironmentSettings()
+        kind = (
+            gymnasium_tasks.Gymnasium if task.startswith(gymnasium_tasks.PREFIX) else ControlSuite
+        )
+        self._simulator: Simulator = kind(task, settings)
+        self._evaluation = evaluation
+        self._frames: deque[np.ndarray] = deque(maxlen=settings.frames if settings.pixels else 1)
+        self._distractor: Distractor | None = None
+        self._over = True
+
+        self.action_size = len(self._simulator.action_low)
+        self.action_repeat = settings.action_repeat or self._simulator.action_repeat
+        self.episode_simulator_steps = (
+            settings.episode_simulator_steps or self._simulator.episode_steps
+        )
+        self.reward_range = settings.reward_range or self._simulator.reward_range
+        self.simulator_steps = 0  # in this episode
+        self.seconds: Counter[str] = Counter()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._simulator.close()
+
+    def state(self) -> np.ndarray:
+        """The task's own observation, whatever the agent is shown."""
+        return self._simulator.state().astype(np.float32)
+
+    def render(self, size: int) -> np.ndarray:
+        """A picture of the present, distractors included: bytes [size, size, 3], to 512."""
+        with timed(self.seconds, "rendering"):
+            return self._simulator.render(size, self._distractor, self.simulator_steps)
+
+    def _frame(self) -> np.ndarray:
+        if not self.settings.pixels:
+            return self.state()
+        picture = self.render(self.settings.size * self.settings.supersampling)
+        with timed(self.seconds, "rendering"):
+            return np.asarray(Image.fromarray(picture).reduce(self.settings.supersampling))
+
+    def reset(self, seed: int | Sequence[int]) -> np.ndarray:
+        """Start the episode of this seed, whatever came before, and give its first observation."""
+        random = np.random.default_rng([self._evaluation, *np.atleast_1d(seed)])
+        with timed(self.seconds, "simulation"):
+            self._simulator.reset(int(random.integers(2**32)))
+        if (distractors := self.settings.distractors).active:
+            variants = 2**62 if self._evaluation else distractors.variants or 2**62
+            self._distractor = Distractor(
+                distractors, [self._evaluation, int(random.integers(variants))]
+            )
+        self.simulator_steps, self._over = 0, False
+        self._frames.extend([self._frame()] * self.settings.frames)
+        return np.concatenate(self._frames, axis=-1)
+
+    def step(self, action: Any) -> Outcome:
+        """Repeat an action, unless the episode ends first."""
+        action, simulator = np.asarray(action, float), self._simulator
+        if self._over:
+            raise RuntimeError("No episode is under way. Call reset.")
+        if action.shape != (self.action_size,) or not np.isfinite(action).all():
+            raise ValueError(f"An action is {self.action_size} finite numbers, not {action}.")
+        share = (np.clip(action, -1, 1) + 1) / 2
+        scaled = simulator.action_low + share * (simulator.action_high - simulator.action_low)
+
+        total = 0.0
+        with timed(self.seconds, "simulation"):
+            for _ in range(self.action_repeat):
+                reward, terminated, truncated = simulator.step(scaled)
+                total, self.simulator_steps = total + reward, self.simulator_steps + 1
+                truncated = truncated or self.simulator_steps >= self.episode_simulator_steps
+                if terminated or truncated:
+                    self._over = True
+                    break
+        self._frames.append(self._frame())
+        observation = np.concatenate(self._frames, axis=-1)
+        return Outcome(observation, total, terminated, truncated and not terminated)

@@ -1,0 +1,82 @@
+"""How a task is presented to an agent. These are also the keys under `environment` in a config."""
+
+import math
+from dataclasses import dataclass, field
+
+from mm_jax.io.errors import InputError, require_choice, require_range
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistractorSettings:
+    """What changes in the picture without mattering to the task.
+
+    Attributes:
+        background: "none", or moving "noise" or "shapes" in place of the sky.
+        colors: from 0 to 1; how far each channel of each material drifts.
+        camera: from 0 to 1; the camera swings by up to this share of a right angle, and zooms.
+        variants: how many different ones training sees; None is a new one for each episode.
+            Evaluation always has others.
+    """
+
+    background: str = "none"
+    colors: float = 0.0
+    camera: float = 0.0
+    variants: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("background", self.background, ("none", "noise", "shapes"))
+        require_range("distractors.colors", self.colors, 0, 1)
+        require_range("distractors.camera", self.camera, 0, 1)
+        require_range("distractors.variants", self.variants, 1, 2**31 - 1)
+
+    @property
+    def active(self) -> bool:
+        return self.background != "none" or self.colors > 0 or self.camera > 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentSettings:
+    """What an agent observes, and how often it acts.
+
+    Attributes:
+        observation: "pixels", or "states" for the task's own vector.
+        action_repeat: simulator steps for each agent step. None takes the thesis' value for its
+            seven tasks, 2 for the rest of the suite, and 1 for Gymnasium.
+        episode_simulator_steps: the time limit. None takes the task's own, or else 1000.
+        reward_range: the least and greatest reward of one simulator step. None is [0, 1] in the
+            suite, and unknown in Gymnasium.
+        frames: how many pictures an observation stacks.
+        size: the side of a picture.
+        supersampling: pictures are rendered this many times larger, and averaged down.
+        full_graphics: shadows, reflections and multisampling, which are slow without a GPU.
+        camera: the suite's camera. None is the first, or for the quadruped the third.
+    """
+
+    observation: str = "pixels"
+    action_repeat: int | None = None
+    episode_simulator_steps: int | None = None
+    reward_range: list[float] | None = None
+    frames: int = 3
+    size: int = 40
+    supersampling: int = 2
+    full_graphics: bool = False
+    camera: int | None = None
+    distractors: DistractorSettings = field(default_factory=DistractorSettings)
+
+    def __post_init__(self) -> None:
+        require_choice("observation", self.observation, ("pixels", "states"))
+        require_range("action_repeat", self.action_repeat, 1, 1000)
+        require_range("episode_simulator_steps", self.episode_simulator_steps, 1, 10**6)
+        require_range("frames", self.frames, 1, 16)
+        require_range("size", self.size, 8, 512)
+        require_range("supersampling", self.supersampling, 1, 4)
+        require_range("camera", self.camera, 0, 1000)
+        ends = self.reward_range
+        if ends is not None and not (len(ends) == 2 and 0 < ends[1] - ends[0] < math.inf):
+            raise InputError(f"reward_range must be [least, greatest], not {ends}.")
+        if self.distractors.active and not self.pixels:
+            raise InputError("Distractors change only pictures. Set observation=pixels.")
+
+    @property
+    def pixels(self) -> bool:
+        return self.observation == "pixels"
