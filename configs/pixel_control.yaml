@@ -55,7 +55,6 @@ sac:
 representation:
   weight: 0.5 # of the distance's loss
   model_weight: 1.0 # of the dynamics and reward losses
-  learning_rate_scale: 1.0 # of the encoder's steps for these losses
   same_target: false # baselines fit their BeigeMap's target by L1 distances, not their own loss
   normalization: symmetric # or random_walk
   bandwidth: median # or thesis, whose kernel is exp(-d^2 / (4 median))

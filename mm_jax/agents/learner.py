@@ -87,13 +87,14 @@ class Learner:
             key=key,
         )
 
-    def _rate(self, loss: str, name: str) -> float:
-        sac, settings = self.losses.sac, self.losses.settings
-        rate = sac.learning_rate * sac.learning_rate_scales.get(self.losses.recipe.family, 1)
-        if loss == "representation" and name in ENCODER:
-            return rate * settings.learning_rate_scale
-        own = {"log_temperature": sac.temperature_learning_rate}
-        return (own | {"inverse_dynamics": _INVERSE_DYNAMICS_RATE}).get(name, rate)
+    def _rate(self, name: str) -> float:
+        sac = self.losses.sac
+        own = {
+            "log_temperature": sac.temperature_learning_rate,
+            "inverse_dynamics": _INVERSE_DYNAMICS_RATE,
+        }
+        scale = sac.learning_rate_scales.get(self.losses.recipe.family, 1)
+        return own.get(name, scale * sac.learning_rate)
 
     def _descend(
         self, loss: str, state: LearnerState, *arguments: Any
@@ -109,7 +110,7 @@ class Learner:
         for name in own.keys() & _WEIGHT_DECAYS:
             gradients[name] = optax.tree.add_scale(gradients[name], _WEIGHT_DECAYS[name], own[name])
         directions, moments = _adam.update(gradients, state.moments[loss])
-        steps = {name: optax.tree.scale(-self._rate(loss, name), directions[name]) for name in own}
+        steps = {name: optax.tree.scale(-self._rate(name), directions[name]) for name in own}
         return steps, moments, notes
 
     def _improve_actor(self, state: LearnerState, seen: Notes, key: Array) -> tuple[Any, ...]:

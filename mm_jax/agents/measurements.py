@@ -1,5 +1,6 @@
 """What is logged of a stretch of training."""
 
+import math
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -21,7 +22,7 @@ def effective_rank(embeddings: np.ndarray) -> float:
 
 
 class Measurements:
-    """Means over the updates. If one was not finite, only the first such, which names the cause."""
+    """Means over the updates. If a value was not finite, only the first such: the cause."""
 
     def __init__(self) -> None:
         self.returns: list[float] = []
@@ -42,12 +43,10 @@ class Measurements:
             self._last = report
             found = report.metrics | (report.actor_metrics if report.trained_actor else {})
             # A loss comes before its gradient, which it would spoil.
-            names = sorted(found, key=lambda name: not name.endswith("loss"))
-            row = {name: float(found[name]) for name in names}
-            if not self._fault and not np.isfinite(list(row.values())).all():
-                self._fault = row
-            for name, value in row.items():
-                self._values[name].append(value)
+            for name in sorted(found, key=lambda name: not name.endswith("loss")):
+                self._values[name].append(value := float(found[name]))
+                if not self._fault and not math.isfinite(value):
+                    self._fault = {name: value}
         self._waiting.clear()
 
     def summary(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from jax import Array
 from mm_jax import behavior
 from mm_jax.agents.distances import Distance, Latents
 from mm_jax.agents.settings import RepresentationSettings
+from mm_jax.io.errors import InputError
 
 
 class Objective(NamedTuple):
@@ -21,7 +22,7 @@ class Objective(NamedTuple):
 def _target(distance: Distance, latents: Latents) -> Array:
     target, size = distance.target(latents), len(latents.rewards)
     if (shape := getattr(target, "shape", None)) != (size, size):
-        raise ValueError(f"A distance must give an array of shape {(size, size)}, not {shape}.")
+        raise InputError(f"A distance must give an array of shape {(size, size)}, not {shape}.")
     return target
 
 

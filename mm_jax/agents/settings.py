@@ -69,13 +69,12 @@ class SacSettings:
 class RepresentationSettings:
     weight: float
     model_weight: float
-    learning_rate_scale: float
     same_target: bool
     normalization: str
     bandwidth: str
 
     def __post_init__(self) -> None:
-        for name in "weight", "model_weight", "learning_rate_scale":
+        for name in "weight", "model_weight":
             require_range(f"representation.{name}", getattr(self, name), 0, 10**6)
         require_choice("normalization", self.normalization, ("symmetric", "random_walk"))
         require_choice("bandwidth", self.bandwidth, ("median", "thesis"))

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from mm_jax.agents import replay as replays
+from mm_jax.agents.batches import Windows
 from mm_jax.agents.learner import Learner, LearnerState
 from mm_jax.agents.measurements import Measurements
 from mm_jax.agents.replay import Replay
@@ -56,6 +57,7 @@ class Trainer:
 
     def __init__(self, learner: Learner, environment: Environment, schedule: Schedule) -> None:
         self._learner, self._environment, self._schedule = learner, environment, schedule
+        self._init = jax.jit(learner.init)
         self._update = jax.jit(learner.update, donate_argnums=0)
         self._explore, self._bonus = jax.jit(learner.explore), jax.jit(learner.bonus)
         self._stack = environment.settings.frames if environment.settings.pixels else 1
@@ -66,6 +68,17 @@ class Trainer:
     def _frame(self) -> np.ndarray:
         return np.split(self._observation, self._stack, axis=-1)[-1]
 
+    def rehearse(self) -> None:
+        """Trace an update, so that a faulty distance fails before any training. JAX keeps it."""
+        frame, size = self._frame(), self._learner.losses.sac.batch_size
+        windows = Windows(
+            jax.ShapeDtypeStruct((size, self._stack + 1, frame.size), frame.dtype),
+            jax.ShapeDtypeStruct((size, self._environment.action_size), np.float32),
+            jax.ShapeDtypeStruct((size,), np.float32),
+            jax.ShapeDtypeStruct((size,), bool),
+        )
+        self._update.eval_shape(self._init.eval_shape(jax.random.key(0)), windows)
+
     def init(self, *, on_device: bool) -> Run:
         environment, schedule = self._environment, self._schedule
         longest = math.ceil(environment.episode_simulator_steps / environment.action_repeat)
@@ -73,7 +86,7 @@ class Trainer:
         replay = replays.empty_replay(
             schedule.replay_capacity, self._frame(), environment.action_size, on_device=on_device
         )
-        learner = jax.jit(self._learner.init)(jax.random.key(schedule.seed))
+        learner = self._init(jax.random.key(schedule.seed))
         return Run(learner, replay, Episode(0, -1, 0.0, actions, environment.state()), 0, 0, 0)
 
     def _catch_up(self, episode: Episode) -> Episode:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import mm_jax
-from mm_jax.cli import doctor, herd, report, run, sequence_inference, sequence_training
+from mm_jax.cli import doctor, herd, record, report, run, sequence_inference, sequence_training
 from mm_jax.io import InputError
 from mm_jax.reports.terminal import say
 from mm_jax.workflows.process import set_up_jax
@@ -36,6 +36,7 @@ app.add_typer(sequences, name="sequences")
 app.command()(herd.herd)
 app.command()(run.run)
 app.command()(report.report)
+app.command()(record.record)
 app.command()(doctor.doctor)
 
 

@@ -136,8 +136,9 @@ def connect(config: Settings, recipe: Recipe) -> Iterator[Session]:
         )
         trainer = Trainer(learner, training, schedule)
         require_room(config.replay_capacity, trainer.slot_bytes)
+        trainer.rehearse()
         size = config.replay_capacity * trainer.slot_bytes / 1e9
-        say(f"The replay, and each checkpoint of it, takes {size:.2f} GB.")
+        say(f"The replay, and each checkpoint of it, takes {size:.3g} GB.")
         yield Session(trainer, learner.losses.networks, evaluation)
 
 

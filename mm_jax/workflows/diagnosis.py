@@ -14,7 +14,10 @@ import mm_jax
 from mm_jax.io.errors import EXTRAS, how_to_install
 from mm_jax.simulators.renderers import REMEDIES, renderer_fault
 
-_PACKAGES = ("jax", "jaxlib", "numpy", "scipy", "optax", "ott-jax", "hydra-core", "mujoco")
+_PACKAGES = (
+    *("jax", "jaxlib", "numpy", "scipy", "optax", "flax", "ott-jax"),
+    *("hydra-core", "mujoco", "dm-control"),
+)
 _LIST_DEVICES = """
 import jax, json
 print(json.dumps([{"platform": d.platform, "kind": d.device_kind} for d in jax.local_devices()]))

@@ -1,0 +1,29 @@
+"""`mm-jax record`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mm_jax.cli.options import Json
+from mm_jax.io.writing import strict_json
+
+
+def record(
+    agent: Annotated[Path, Argument(help="The folder of a pixel_control run, or its agent.npz.")],
+    *,
+    out: Annotated[Path, Option(help="The video: a .gif, .webp or .png file.")],
+    seed: Annotated[int, Option(help="Chooses the start and the distractors.")] = 0,
+    size: Annotated[int, Option(help="The side of the picture, up to 512.")] = 256,
+    task: Annotated[str | None, Option(help="[default: the agent's own]")] = None,
+    json: Json = False,
+) -> None:
+    """Film one episode of a trained agent.
+
+    Example: mm-jax record runs/cartpole --out episode.gif
+    """
+    # Flax takes a second to import, which the other commands need not wait for.
+    from mm_jax.agents import load_agent
+
+    total = load_agent(agent).record(out, seed=seed, size=size, task=task)
+    print(strict_json({"out": out, "return": total}) if json else f"Return {total:.1f}, in {out}")

@@ -1,0 +1,217 @@
+import re
+from functools import cache, partial
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+from agent_oracles import Oracle, convolution
+from mm_jax.agents.batches import Windows, as_transitions, random_shift
+from mm_jax.agents.convolutions import convolve
+from mm_jax.agents.losses import Transitions
+from mm_jax.agents.measurements import effective_rank
+from mm_jax.agents.recipes import AGENTS, find_recipe
+from mm_jax.experiments import catalogue
+from mm_jax.experiments.pixel_control import make_learner
+
+KEY = jax.random.key(0)
+# The span and the discount put Robust DBC's radius at 2, where it bites.
+TASK = SimpleNamespace(
+    reset=lambda seed: np.zeros((11, 11, 9)), action_size=2, reward_range=[0, 1], action_repeat=2
+)
+rng = np.random.default_rng(0)
+WINDOWS = Windows(
+    rng.integers(256, size=(8, 4, 363), dtype=np.uint8),
+    rng.uniform(-1, 1, (8, 2)).astype("f"),
+    rng.uniform(0, 2, 8).astype("f"),
+    np.arange(8) < 3,
+)
+BATCH = Transitions(*map(np.asarray, as_transitions(KEY, WINDOWS, (11, 11, 9), 0)))
+
+
+@cache
+def built(agent, *overrides):
+    """Random values stand for all parameters, so that no bias is zero and no target is equal."""
+    settings = ["preset=smoke", "sac.discount=0.5", *overrides]
+    config = catalogue.find("pixel_control").configure(settings)
+    learner = make_learner(config, find_recipe(agent), TASK)
+    shapes, rng = jax.eval_shape(learner.init, KEY), np.random.default_rng(1)
+    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes._replace(key=None))
+    parameters, targets = jax.tree.map(
+        lambda leaf: rng.normal(0, 0.3, leaf.shape).astype("f"), state[:2]
+    )
+    return learner, state._replace(parameters=parameters, targets=targets, key=KEY)
+
+
+def all_losses(learner, parameters, targets):
+    critic, notes = learner.losses.critic(parameters, targets, BATCH, KEY)
+    actor, _ = learner.losses.actor(parameters, notes["features"], notes["embeddings"], KEY)
+    found = {"critic": critic, "actor": actor}
+    if learner.losses.recipe.distance:
+        total, notes = learner.losses.representation(parameters, targets, BATCH, KEY)
+        found |= {"representation": total, "distance": notes["losses"]["distance_loss"]}
+    return found
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_losses_match_numpy(agent):
+    learner, (parameters, targets, *_) = built(agent)
+    found = jax.jit(partial(all_losses, learner))(parameters, targets)
+    oracle, noise = Oracle(agent, [2, 1], 0.5, 2), np.asarray(jax.random.normal(KEY, (8, 2)), float)
+    expected = {
+        "critic": oracle.critic(parameters, targets, BATCH, noise),
+        "actor": oracle.actor(parameters, BATCH, noise),
+    }
+    if agent != "sac":
+        first, second = jax.random.split(KEY)
+        drawn = (
+            np.asarray(jax.random.normal(first, (8, 6))),
+            jax.random.permutation(second, 8).tolist(),
+        )
+        expected["representation"], expected["distance"] = oracle.representation(
+            parameters, targets, BATCH, *drawn
+        )
+    tolerance = 5e-4 if jax.default_backend() == "cpu" else 3e-2
+    assert {name: float(value) for name, value in found.items()} == pytest.approx(
+        expected, tolerance
+    )
+
+
+def one_quick(quick):
+    return [
+        each if each == quick else pytest.param(each, marks=pytest.mark.slow) for each in AGENTS
+    ]
+
+
+@pytest.mark.parametrize("agent", one_quick("rap_beigemap"))
+def test_each_loss_reaches_only_its_own_parameters(agent):
+    learner, state = built(agent)
+    gradients = jax.jit(jax.jacrev(partial(all_losses, learner), (0, 1)))(*state[:2])
+    encoder = {"trunk", "embedding"}
+    expected = {
+        "critic": encoder | {"critic_0", "critic_1"},
+        "actor": {"actor_embedding", "policy", "log_temperature"},
+    }
+    if agent != "sac":
+        extra = {"rap": {"reward_noise"}, "rob": {"inverse_dynamics"}}.get(agent[:3], set())
+        expected["representation"] = encoder | {"dynamics", "reward"} | extra
+    assert {loss: set(names) for loss, names in learner.trained_by.items()} == expected
+
+    def reached(tree):
+        return {name for name in tree if any(map(np.any, jax.tree.leaves(tree[name])))}
+
+    for loss, (of_parameters, of_targets) in gradients.items():
+        assert reached(of_parameters) == expected.get(loss, encoder)
+        assert not reached(of_targets)
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(of_parameters))
+
+
+def test_an_update_steps_each_loss_and_encodes_each_batch_once():
+    learner, start = built("dbc_beigemap")
+    update = jax.jit(learner.update).lower(start, WINDOWS).compile()
+    first, report = update(start, WINDOWS)
+    second, later_report = update(first, WINDOWS)
+    assert (report.trained_actor, later_report.trained_actor, second.updates) == (True, False, 2)
+
+    def moves(before, after, name):
+        pairs = zip(
+            *(jax.tree.leaves(each.parameters[name]) for each in (before, after)), strict=True
+        )
+        return max(float(abs(old - new).max()) for old, new in pairs)
+
+    # Adam's first step is the rate itself, and the encoder takes one from each of two losses.
+    rates = dict.fromkeys(start.parameters, 1e-3) | {"trunk": 2e-3, "embedding": 2e-3}
+    assert {name: moves(start, first, name) for name in rates} == pytest.approx(
+        rates | {"log_temperature": 1e-4}, rel=0.01
+    )
+    still = {name for name in rates if not moves(first, second, name)}
+    assert still == {"actor_embedding", "policy", "log_temperature"}
+    for name, rate in ("embedding", 0.05), ("critic_0", 0.01):
+        leaves = (start.targets, first.parameters, first.targets, second.targets)
+        old, online, new, same = (jax.tree.leaves(tree[name])[0] for tree in leaves)
+        np.testing.assert_allclose(new, (1 - rate) * old + rate * online, atol=1e-6)
+        np.testing.assert_array_equal(same, new)
+
+    if jax.default_backend() == "cpu":
+        # The observations, and the next ones by the online and by the target network.
+        assert (
+            len(re.findall(r"f32\[8,5,5,4\]\S* convolution\(.*stride=2x2", update.as_text())) == 3
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_an_update_lowers_for_accelerators(platform):
+    learner, state = built("robust_dbc_beigemap")
+    lowered = jax.jit(learner.update).trace(state, WINDOWS).lower(lowering_platforms=(platform,))
+    assert "callback" not in lowered.as_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_batch_of_one_repeated_transition_gives_a_finite_update(agent):
+    learner, _ = built(agent, "sac.shift_pixels=0")
+    same = Windows(*(array[[0] * 8] for array in WINDOWS))
+    state, report = jax.jit(lambda: learner.update(learner.init(KEY), same))()
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves([state[:4], report]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["dbc", "ksme_beigemap", "mico_beigemap"])
+def test_each_option_changes_the_loss_that_it_is_about(agent):
+    def loss(*overrides):
+        learner, state = built(agent, *(f"representation.{each}" for each in overrides))
+        return float(jax.jit(partial(all_losses, learner))(*state[:2])["distance"])
+
+    options = "same_target=true", "normalization=random_walk", "bandwidth=thesis"
+    beigemap = agent.endswith("beigemap")
+    assert [loss(each) != loss() for each in options] == [not beigemap, beigemap, beigemap]
+
+
+def test_the_bonus_is_half_the_models_error_up_to_a_cap():
+    learner, state = built("robust_dbc")
+    before, after = BATCH.observations[0], BATCH.next_observations[0]
+    embedding = Oracle("robust_dbc", [2, 1], 0.5, 2).embed(state.parameters, after[None])[0]
+    bonus = jax.jit(learner.bonus)
+    for miss, expected in (0.2, 0.02), (1.0, 0.05):
+        output = {
+            "kernel": np.zeros((16, 12), "f"),
+            "bias": np.tile(embedding + miss, 2).astype("f"),
+        }
+        parameters = state.parameters | {
+            "dynamics": state.parameters["dynamics"] | {"output": output}
+        }
+        found = bonus(state._replace(parameters=parameters), before, BATCH.actions[0], after)
+        assert found == pytest.approx(expected, rel=2e-2)
+
+
+@pytest.mark.parametrize(("stride", "size"), [(1, 12), (2, 7), (3, 16)])
+def test_the_convolutions_gradients_are_its_adjoints(stride, size, x64):
+    images, kernel, other_images, other_kernel = (
+        rng.normal(size=shape) for shape in [(size, 9, 10, 2), (3, 3, 2, 5)] * 2
+    )
+    cotangent = rng.normal(size=convolution(images, kernel, stride).shape)
+    of_images, of_kernel = jax.jit(
+        jax.grad(lambda *both: (convolve(*both, stride) * cotangent).sum(), (0, 1))
+    )(images, kernel)
+    # It is linear in each argument, so these hold exactly.
+    assert np.vdot(of_kernel, other_kernel) == pytest.approx(
+        np.vdot(convolution(images, other_kernel, stride), cotangent)
+    )
+    assert np.vdot(of_images, other_images) == pytest.approx(
+        np.vdot(convolution(other_images, kernel, stride), cotangent)
+    )
+
+
+def test_shifts_take_every_offset_and_move_all_channels_alike():
+    picture = np.arange(7 * 7 * 2, dtype=np.uint8).reshape(7, 7, 2)
+    shifted = jax.jit(random_shift, static_argnums=2)(KEY, np.stack([picture] * 300), 1)
+    padded = np.pad(picture, ((1, 1), (1, 1), (0, 0)), "edge")
+    crops = {padded[i : i + 7, j : j + 7].tobytes() for i, j in np.ndindex(3, 3)}
+    assert {each.tobytes() for each in np.asarray(shifted)} == crops
+
+
+def test_effective_rank():
+    assert effective_rank(np.eye(5)[:, :3]) == pytest.approx(3)
+    assert effective_rank(np.ones((5, 3))) == pytest.approx(1)

@@ -1,0 +1,62 @@
+"""Gymnasium tasks whose values are known, and distances of a user's own."""
+
+import gymnasium
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+
+from mm_jax.behavior import reward_differences
+
+
+class Probe(gymnasium.Env):
+    """It pays 1 for each step, less the squared miss of the action 7. It may terminate."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(
+        self, terminates_at=None, miss_cost=0.0, limit=10.0, drifts=False, render_mode=None
+    ):
+        self.observation_space = Box(-1e3, 1e3, (1,))
+        self.action_space = Box(np.float32([2]), np.float32([limit]))
+        self.terminates_at, self.miss_cost, self.drifts = terminates_at, miss_cost, drifts
+        self.render_mode, self.actions = render_mode, []
+
+    def observe(self):
+        return np.float32([np.random.default_rng().random() if self.drifts else 1])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        self.actions.append(action[0])
+        reward = 1 - self.miss_cost * (float(action[0]) - 7) ** 2
+        return self.observe(), reward, self.time == self.terminates_at, False, {}
+
+    def render(self):
+        return np.full((30, 50, 3), self.time, np.uint8)
+
+
+for name, options in {
+    "Endless": {},
+    "Short": {"terminates_at": 1},
+    "Ending": {"terminates_at": 3},
+    "Aim": {"terminates_at": 1, "miss_cost": 0.5},
+    "Drifting": {"drifts": True},
+    "Unbounded": {"limit": np.inf},
+}.items():
+    gymnasium.register(f"{name}-v0", Probe, max_episode_steps=5, kwargs=options)
+
+
+def rewards_only(latents):
+    return reward_differences(latents.rewards)
+
+
+def misshapen(latents):
+    return latents.rewards
+
+
+def fails_on_low_rewards(latents):
+    return jnp.where(latents.rewards.min() < 7.9, jnp.nan, rewards_only(latents))

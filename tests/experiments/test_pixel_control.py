@@ -1,0 +1,180 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from mm_jax.agents import load_agent
+from mm_jax.agents.recipes import AGENTS
+from mm_jax.experiments import catalogue, pixel_control
+from mm_jax.io import load_checkpoint
+from mm_jax.io.run_folders import RunFolder
+from mm_jax.simulators.control_suite import ACTION_REPEATS
+
+slow = pytest.mark.slow
+SMOKE = "run", "pixel_control", "preset=smoke"
+TOY = "task=gymnasium:control_toys:"
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent))
+
+
+def outcome(folder):
+    """All but the timings."""
+    rows = [
+        {name: value for name, value in row.items() if not name.endswith("seconds")}
+        for row in RunFolder(Path(folder)).metrics()
+    ]
+    last = max(Path(folder).glob("checkpoints/*.npz"), key=lambda path: int(path.stem[5:]))
+    state = load_checkpoint(last).state
+    return rows, state | {
+        "run/learner/key": np.asarray(jax.random.key_data(state["run/learner/key"]))
+    }
+
+
+@slow
+@pytest.mark.parametrize(
+    ("agent", "task"), list(zip(AGENTS, 2 * list(ACTION_REPEATS), strict=False))
+)
+def test_every_agent_and_every_task_of_the_thesis_runs(command, agent, task):
+    status, _, err = command(*SMOKE, f"agent={agent}", f"task={task}", "--out=run")
+    assert status == 0, err
+    rows, steps = RunFolder(Path("run")).metrics(), 96 // ACTION_REPEATS[task]
+    assert [rows[-1][name] for name in ("agent_steps", "updates", "episodes")] == [
+        steps,
+        steps - 1,
+        2,
+    ]
+    assert [row["simulator_steps"] for row in rows if "evaluation_return" in row] == [64, 96]
+    assert ("eigenvalues" in rows[2]) == agent.endswith("beigemap")
+    saved = load_agent("run")
+    with saved.environment() as environment:
+        assert saved.episode_return(environment, (0, 0)) == rows[-1]["evaluation_return"]
+    report = json.loads(command("report", "run", "--json")[1])
+    assert report["agents"][agent]["iqm"] == pytest.approx(rows[-1]["evaluation_return"] / 1000)
+
+
+@slow
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU repeats itself exactly")
+def test_a_run_killed_inside_an_episode_goes_on_exactly(command):
+    # The walker has contacts, so its solver's warm start matters. The ring wraps, too.
+    arguments = [
+        *(*SMOKE, "task=walker_walk", "agent=robust_dbc_beigemap", "simulator_steps=1920"),
+        *("environment.episode_simulator_steps=202", "environment.distractors.background=shapes"),
+        *("evaluate_every_simulator_steps=960", "--checkpoint-seconds=0", "--resume"),
+    ]
+    killed = subprocess.Popen([sys.executable, "-m", "mm_jax", *arguments, "--out=broken"])
+    while not list(Path("broken").glob("checkpoints/step_1?.npz")) and killed.poll() is None:
+        time.sleep(0.01)
+    killed.kill()
+    assert killed.wait() == -signal.SIGKILL
+    assert not RunFolder(Path("broken")).finished
+    for folder in "broken", "whole":
+        subprocess.run([sys.executable, "-m", "mm_jax", *arguments, "--out", folder], check=True)
+    np.testing.assert_equal(outcome("broken"), outcome("whole"))
+
+
+@slow
+def test_a_simulator_that_does_not_repeat_itself_starts_a_new_episode(command):
+    arguments = *SMOKE, TOY + "Drifting-v0", "environment.observation=states", "agent=sac"
+    assert command(*arguments, "--out=run")[0] == 0
+    with pytest.raises(UserWarning, match="did not repeat"):
+        command(*arguments, "simulator_steps=128", "--out=run", "--resume")
+
+
+def trained(task, steps, *overrides, on_device=False):
+    settings = "preset=smoke agent=sac environment.observation=states sac.discount=0.5"
+    rates = "sac.learning_rate=0.01 sac.target_rate=0.1 sac.initial_temperature=1e-4"
+    experiment = catalogue.find("pixel_control")
+    config = experiment.configure([TOY + task, *settings.split(), *rates.split(), *overrides])
+    with experiment.connect(config, experiment.prepare(config)) as session:
+        run, _ = session.trainer.advance(session.trainer.init(on_device=on_device), steps - 50)
+        run, metrics = session.trainer.advance(run, steps)
+        return pixel_control._agent(config, session, run), metrics
+
+
+@slow
+@pytest.mark.parametrize(("task", "value"), [("Endless-v0", 2), ("Short-v0", 1)])
+def test_time_limits_bootstrap_and_terminations_do_not(task, value):
+    _, metrics = trained(task, 500, "environment.episode_simulator_steps=1", on_device=True)
+    assert metrics["value"] == pytest.approx(value, abs=0.05)
+
+
+@slow
+def test_the_actor_finds_the_best_action():
+    agent, _ = trained("Aim-v0", 1500, "random_agent_steps=300", "replay_capacity=4000")
+    assert 6 + 4 * agent.act([1.0])[0] == pytest.approx(7, abs=0.4)
+
+
+@slow
+def test_a_loss_that_is_not_finite_is_named_and_the_last_checkpoint_is_sound(command):
+    agent = "agent=control_toys:fails_on_low_rewards_beigemap"
+    status, _, err = command(
+        *(*SMOKE, agent, "simulator_steps=9600", "log_every_simulator_steps=8"),
+        *("environment.episode_simulator_steps=1000", "--checkpoint-seconds=0", "--out=run"),
+    )
+    assert status == 1
+    assert "where distance_loss is nan" in err
+    arrays = [leaf for leaf in outcome("run")[1].values() if isinstance(leaf, np.ndarray)]
+    assert all(np.isfinite(array).all() for array in arrays)
+
+
+@slow
+def test_a_distance_in_the_working_folder_runs_in_a_sweep_and_is_never_imported_unasked(command):
+    Path("mine.py").write_text(
+        "open('imports', 'a').write('x')\n"
+        "def gaps(latents):\n    return abs(latents.rewards[:, None] - latents.rewards[None])\n"
+    )
+    script = shutil.which("mm-jax", path=Path(sys.executable).parent)
+    agents = "agent=mine:gaps,mine:gaps_beigemap"
+    subprocess.run([script, *SMOKE, agents, "--multirun", "--out=sweep"], check=True)
+    Path("imports").unlink()
+    report = json.loads(command("report", "sweep", "--json")[1])
+    assert set(report["agents"]) == {"mine:gaps", "mine:gaps_beigemap"}
+    assert len([load_agent(path) for path in Path("sweep").glob("*/agent.npz")]) == 2
+    assert not Path("imports").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("agent=dbc_beigmap", "Did you mean dbc_beigemap?"),
+        ("agent=sac_beigemap", "Unknown agent"),
+        ("agent=absent:distance", "No module named 'absent'"),
+        ("agent=control_toys:absent", "has no function"),
+        ("agent=control_toys:misshapen", "shape (8, 8), not (8,)"),
+        ("task=walker_wlk", "cheetah_run"),
+        ("task=gymnasium:CartPole-v1", "continuous"),
+        ("task=gymnasium:Pendulum-v1 agent=ksme", "reward_range"),
+        ("environment.reward_range=[1,0]", "least, greatest"),
+        ("environment.size=8 network.strides=[2,2,2]", "too small"),
+        ("environment.size=512 replay_capacity=1000000000", "786,"),
+        ("environment.observation=states environment.distractors.colors=1", "only pictures"),
+        ("simulator_steps=100", "multiple of"),
+        ("sac.discount=1", "sac.discount must be"),
+        ("sac.learning_rate=nan", "sac.learning_rate must be"),
+    ],
+)
+def test_bad_settings_are_refused_before_a_folder_is_made(command, arguments, message):
+    status, out, err = command(*SMOKE, *arguments.split())
+    assert (status, out, list(Path().iterdir())) == (2, "", [])
+    assert message in err
+
+
+def test_presets():
+    experiment = catalogue.find("pixel_control")
+    thesis, tuned = (experiment.configure([f"preset={name}"]) for name in ("thesis", "tuned"))
+    assert thesis.network.strides_for(True) == thesis.network.strides_for(False) == (2, 1, 1, 1)
+    assert (thesis.sac.learning_rate, tuned.sac.learning_rate) == (1e-5, 1e-3)
+    assert (tuned.environment, tuned.network) == (thesis.environment, thesis.network)
+    with pytest.raises(ValueError, match="Unknown preset"):
+        catalogue.find("eigenmaps").configure(["preset=tuned"])
