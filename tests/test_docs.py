@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,3 +41,12 @@ def test_the_summary_script_finds_the_quantiles_of_an_arc(tmp_path):
     subprocess.run([sys.executable, script, "in.npy", "3", "out.npy"], cwd=tmp_path, check=True)
     found = np.sort(np.load(tmp_path / "out.npy")[:, 1]) / 0.05
     np.testing.assert_allclose(found, [1 / 6, 1 / 2, 5 / 6], atol=0.02)
+
+
+def test_the_example_of_a_trained_agent_runs(tmp_path, monkeypatch):
+    """It is fenced as py, since it needs a run."""
+    shutil.copytree(ROOT / "tests/fixtures/pixel_control_version_1", tmp_path / "runs/cartpole")
+    monkeypatch.chdir(tmp_path)
+    [example] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)
+    exec(example, names := {})
+    assert names["embedding"].shape == (6,)
