@@ -142,6 +142,10 @@ def connect(config: Settings, recipe: Recipe) -> Iterator[Session]:
         yield Session(trainer, learner.losses.networks, evaluation)
 
 
+def count(config: Settings) -> int:
+    return config.simulator_steps // config.log_every_simulator_steps
+
+
 def init(config: Settings, session: Session) -> State:
     return State(session.trainer.init(on_device=jax.default_backend() != "cpu"), 0)
 
@@ -207,7 +211,7 @@ def finish(config: Settings, session: Session, state: State, folder: RunFolder) 
 
 
 run = Steps(
-    count=lambda config: config.simulator_steps // config.log_every_simulator_steps,
+    count=count,
     connect=connect,
     init=init,
     step=step,

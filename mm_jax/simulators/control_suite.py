@@ -1,6 +1,7 @@
 """The DeepMind Control Suite (Tassa et al., 2018)."""
 
 import difflib
+import logging
 import math
 from contextlib import nullcontext
 from functools import cache
@@ -40,6 +41,8 @@ def _dm_control() -> Any:
         import dm_control.mujoco
         import dm_control.suite
 
+    # The suite's own models use attributes that MuJoCo deprecates, which no user can mend.
+    logging.getLogger("absl").addFilter(lambda record: "is deprecated" not in record.getMessage())
     return dm_control
 
 

@@ -68,12 +68,12 @@ def test_every_agent_and_every_task_of_the_thesis_runs(command, agent, task):
 def test_a_run_killed_inside_an_episode_goes_on_exactly(command):
     # The walker has contacts, so its solver's warm start matters. The ring wraps, too.
     arguments = [
-        *(*SMOKE, "task=walker_walk", "agent=robust_dbc_beigemap", "simulator_steps=1920"),
+        *(*SMOKE, "task=walker_walk", "agent=robust_dbc_beigemap", "simulator_steps=640"),
         *("environment.episode_simulator_steps=202", "environment.distractors.background=shapes"),
-        *("evaluate_every_simulator_steps=960", "--checkpoint-seconds=0", "--resume"),
+        *("evaluate_every_simulator_steps=320", "--checkpoint-seconds=0", "--resume"),
     ]
     killed = subprocess.Popen([sys.executable, "-m", "mm_jax", *arguments, "--out=broken"])
-    while not list(Path("broken").glob("checkpoints/step_1?.npz")) and killed.poll() is None:
+    while not list(Path("broken").glob("checkpoints/step_[89].npz")) and killed.poll() is None:
         time.sleep(0.01)
     killed.kill()
     assert killed.wait() == -signal.SIGKILL

@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,8 @@ def test_every_preset_passes_its_checks(settings, name, preset):
     config = catalogue.find(name).configure([f"preset={preset}", *settings.get(name, [])])
     assert config.preset == preset
     catalogue.find(name).prepare(config)
+    # A sweep sends both to its workers.
+    assert pickle.loads(pickle.dumps((catalogue.find(name), config)))[1] == config
 
 
 def test_thesis_preset_uses_table_12_1():
