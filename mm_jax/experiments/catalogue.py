@@ -21,6 +21,8 @@ NAMES = (
     "resampling",
     "kernel_definiteness",
     "attitude_tracking",
+    "abc_covariance",
+    "abc_inertia",
     "behavioral_metrics",
     "eigenmaps",
     "pixel_control",

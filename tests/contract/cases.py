@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from contract import behavior_cases, manifold_cases
+from contract import abc_cases, behavior_cases, manifold_cases
 from contract.case import Case, drawn
 from mm_jax import behavior, evaluation, geometry, measures, sampling, sequences
 from mm_jax.behavior import worlds
@@ -18,6 +18,7 @@ PACKAGES = (behavior, worlds, evaluation, geometry, measures, sampling, sequence
 RECORD = "a record of arrays, which the functions' cases pass in or out"
 CONSTANT = "takes no arguments"
 EXEMPT = {
+    **abc_cases.EXEMPT,
     "Manifold": "a protocol",
     "Learner": "a protocol",
     "MISSING": "a constant",
@@ -128,6 +129,7 @@ def score_cases():
 
 
 CASES = {
+    **abc_cases.CASES,
     **behavior_cases.CASES,
     **dict(score_cases()),
     **manifold_cases.CASES,
