@@ -1,8 +1,10 @@
 """Manifolds, their means, and optimizers that stay on them."""
 
+from mm_jax.geometry.bounded import Interval, Positive
 from mm_jax.geometry.conjugate_gradient import Minimum, conjugate_gradient
 from mm_jax.geometry.euclidean import Euclidean
 from mm_jax.geometry.gradients import value_and_grad
+from mm_jax.geometry.inertia import inertia_to_second_moment, second_moment_to_inertia
 from mm_jax.geometry.manifold import Manifold
 from mm_jax.geometry.means import Mean, cayley_mean, chordal_mean, frechet_mean
 from mm_jax.geometry.optimizers import riemannian_adam, riemannian_sgd, rosm
@@ -25,9 +27,11 @@ __all__ = [
     "SO3",
     "SPD",
     "Euclidean",
+    "Interval",
     "Manifold",
     "Mean",
     "Minimum",
+    "Positive",
     "Product",
     "Simplex",
     "Sphere",
@@ -37,6 +41,7 @@ __all__ = [
     "chordal_mean",
     "conjugate_gradient",
     "frechet_mean",
+    "inertia_to_second_moment",
     "matrix_to_quaternion",
     "matrix_to_rotation_vector",
     "pairwise",
@@ -45,5 +50,6 @@ __all__ = [
     "riemannian_sgd",
     "rosm",
     "rotation_vector_to_matrix",
+    "second_moment_to_inertia",
     "value_and_grad",
 ]

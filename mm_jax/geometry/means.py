@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike
 
 from mm_jax.geometry.manifold import Manifold, Point, Tangent, norm, require_operations
-from mm_jax.geometry.product import Product
+from mm_jax.geometry.product import Product, from_parts, parts_of
 from mm_jax.geometry.quaternions import UnitQuaternions
 from mm_jax.geometry.rotations import matrix_to_quaternion, quaternion_to_matrix
 from mm_jax.geometry.smooth import cosine, reciprocal, root, sinc
@@ -124,8 +124,9 @@ def chordal_mean(manifold: Manifold, points: Any, *, weights: Any = None) -> Poi
     """
     points = as_stack(points)
     if isinstance(manifold, Product):
-        parts = zip(manifold.factors, points, strict=True)
-        return tuple(chordal_mean(factor, part, weights=weights) for factor, part in parts)
+        parts = zip(manifold.factors, parts_of(manifold, points), strict=True)
+        means = (chordal_mean(factor, part, weights=weights) for factor, part in parts)
+        return from_parts(manifold, means)
     if isinstance(manifold, UnitQuaternions):
         matrix = chordal_mean(SO3(), quaternion_to_matrix(points, order="wxyz"), weights=weights)
         return matrix_to_quaternion(matrix, order="wxyz")

@@ -54,13 +54,10 @@ class _State(NamedTuple):
     repulsion: Array  # summed over their pairs
 
 
-def _init(
-    key: PRNGKeyArray, kernel: Kernel, points: Point, weights: Array, n: int, candidates: int | None
-) -> _State:
+def _init(points: Point, pool: Candidates, n: int) -> _State:
     # Spare slots fill out a CPU's last vector, which it would otherwise take a number at a time.
     spare = -(count(points) + n) % 16 if count(points) > 256 else 0
     sources = by_coordinate(join(points, take(points, jnp.zeros(n + spare, int))))
-    pool = draw_candidates(key, kernel, points, weights, candidates)
     zero = jnp.zeros((), pool.attraction.dtype)
     return _State(sources, pool, jnp.int32(0), zero, zero)
 
@@ -114,6 +111,22 @@ def _herd(
     length_key, candidate_key = jax.random.split(key)
     if step_size is None and steps:
         step_size = 0.1 * data_length(length_key, space, points, weights)
+    pool = draw_candidates(candidate_key, kernel, points, weights, candidates)
+    return herd_from(pool, space, finish, kernel, points, weights, n, steps, step_size)
+
+
+def herd_from(
+    pool: Candidates,
+    space: Any,
+    finish: Callable[[Point], Point],
+    kernel: Kernel,
+    points: Point,
+    weights: Array,
+    n: int,
+    steps: int,
+    step_size: ArrayLike | None,
+) -> Herded:
+    """Herd with each search starting at the best of a pool, and its result passed to `finish`."""
 
     def search(loss: Callable[[Point], Array], x: Point) -> Point:
         if not steps:
@@ -121,7 +134,7 @@ def _herd(
         size = jnp.asarray(step_size, weights.dtype)
         return finish(descend(space, lambda x, _: value_and_grad(loss)(x)[1], x, size, steps))
 
-    start = _init(candidate_key, kernel, points, weights, n, candidates)
+    start = _init(points, pool, n)
     end = lax.fori_loop(0, n, lambda _, state: _step(search, kernel, weights, state), start)
     herded = take(by_point(end.sources), slice(len(weights), len(weights) + n))
     found = Herded(herded, end.repulsion / n**2 - 2 * end.attraction / n)
