@@ -23,6 +23,8 @@ from mm_jax.sampling.exploration import (
 from mm_jax.sampling.scaled_space import Space, merge, split
 from mm_jax.sampling.summaries import Summary, summarize
 
+# With fewer particles than this, none can be spared for the best of the last round or for scouts.
+_FEWEST_TO_SPARE = 4
 # By `ABCState.status`. Saved states hold these numbers, so only add to the end.
 _REASONS = (
     None,
@@ -53,7 +55,8 @@ class ABCState(NamedTuple):
     mismatch: Array  # from the observation's summary to the nearest of theirs
     status: Array
     lengths: Array  # their parameters' median distance, in each factor of the manifold
-    limits: Array  # on those lengths as units of travel
+    units: Array  # of travel in that round: those lengths, or less
+    limits: Array  # on the units
     prior_mean: Point  # by factor
     key: PRNGKeyArray
     manifold: Manifold
@@ -126,6 +129,7 @@ def _init(key: PRNGKeyArray, manifold: Manifold, particles: Point) -> ABCState:
         mismatch=unknown,
         status=none,
         lengths=lengths,
+        units=lengths,
         limits=travel_limits(factors, lengths),
         prior_mean=chordal_mean(space, parts, weights=valid),
         key=key,
@@ -216,16 +220,18 @@ def _tell(
     comparison = compare(jnp.where(valid[:, None], summaries, jnp.nan), target, data_width)
     weights, unexplained = regress(comparison, regularization, distances / lengths[:, None, None])
 
-    units = jnp.minimum(lengths, state.limits)
-    region, bandwidths = Space(factors, reach * units), parameter_width * lengths
+    # If nothing new beat the best of the last round, the search went too far, and must not grow.
     best = comparison.mismatch.argmin()
+    stalled = (state.rounds > 0) & (best == 1) & (count(parts) >= _FEWEST_TO_SPARE)
+    units = jnp.minimum(lengths, jnp.where(stalled, state.units / 2, state.limits))
+    region, bandwidths = Space(factors, reach * units), parameter_width * lengths
     herded = herd_nearby(start_key, region, bandwidths, parts, weights, distances, best, steps)
     ahead = kept_apart(jitter_key, region, herded, jnp.minimum(lengths, region.units), unexplained)
     ahead = rounded(region, ahead, state.prior_mean, units)
     # The estimate is tried as it is. So is the best particle, lest a bad round lose it; its luck
     # does not last, since it is simulated afresh.
     chosen = take(herded, slice(1))
-    if (size := count(parts)) >= 4:
+    if (size := count(parts)) >= _FEWEST_TO_SPARE:
         chosen = join(chosen, take(parts, best[None]))
         if scouts:
             chosen = join(chosen, send_scouts(region, parts, comparison.mismatch))
@@ -244,5 +250,6 @@ def _tell(
         mismatch=comparison.mismatch.min().astype(lengths.dtype),
         status=status,
         lengths=lengths,
+        units=units,
     )
     return choose(state.stopped, state, told)

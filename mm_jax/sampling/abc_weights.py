@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
@@ -33,32 +34,29 @@ def median_among(distances: Array, kept: Array, otherwise: ArrayLike) -> Array:
     return jnp.where(counted.any(), median_distance(jnp.where(counted, distances, 0)), otherwise)
 
 
-def compare(
-    summaries: Array, target: Array, width: ArrayLike, kernel: Kernel | None = None
-) -> Comparison:
-    kept = jnp.isfinite(summaries - target[None]).all(axis=1)
-    summaries = jnp.where(kept[:, None], summaries, target[None])
-    residuals = jnp.where(kept[:, None], summaries - target[None], 0)
+def _among_kept(kept: Array, gram: Array, similarity: Array, mismatch: Array) -> Comparison:
+    gram = jnp.where(kept[:, None] & kept[None, :], gram, 0)
+    return Comparison(kept, gram, jnp.where(kept, similarity, 0), jnp.where(kept, mismatch, jnp.inf))
+
+
+@jax.jit
+def compare(summaries: Array, target: Array, width: ArrayLike) -> Comparison:
+    """Under a Gaussian kernel whose bandwidth is so many median distances."""
+    residuals = summaries - target[None]
+    kept = jnp.isfinite(residuals).all(axis=1)
+    residuals = jnp.where(kept[:, None], residuals, 0)
     # In these units no square overflows or vanishes, whatever the data's scale.
     unit = lax.stop_gradient(median_distance(jnp.abs(residuals).max(axis=1)))
     huge = jnp.finfo(residuals.dtype).max ** 0.25
     residuals = jnp.clip(residuals / unit, -huge, huge)
     distance = Euclidean(len(target)).distance
     mismatch = distance(residuals, jnp.zeros_like(target))
-    if kernel is None:
-        between = lax.map(lambda row: distance(row, residuals), residuals)
-        nearest = jnp.where(kept, mismatch, huge).min()
-        bandwidth = jnp.maximum(width * median_among(between, kept, 0), nearest / _FARTHEST)
-        rate = reciprocal(bandwidth.astype(between.dtype))
-        gram, similarity = (jnp.exp(-jnp.square(rate * each) / 2) for each in (between, mismatch))
-    else:
-        gram, similarity = pairwise(kernel, summaries), pairwise(kernel, summaries, target[None])
-    return Comparison(
-        kept,
-        jnp.where(kept[:, None] & kept[None, :], gram, 0),
-        jnp.where(kept, similarity.ravel(), 0),
-        jnp.where(kept, unit * mismatch, jnp.inf),
-    )
+    between = lax.map(lambda row: distance(row, residuals), residuals)
+    nearest = jnp.where(kept, mismatch, huge).min()
+    bandwidth = jnp.maximum(width * median_among(between, kept, 0), nearest / _FARTHEST)
+    rate = reciprocal(bandwidth.astype(between.dtype))
+    gram, similarity = (jnp.exp(-jnp.square(rate * each) / 2) for each in (between, mismatch))
+    return _among_kept(kept, gram, similarity, unit * mismatch)
 
 
 def _ridged(comparison: Comparison, regularization: ArrayLike) -> Array:
@@ -126,6 +124,11 @@ def abc_weights(
         >>> abc_weights([0, 1, None, 2], 0.5, kernel=kernel, regularization=0.01).tolist()
         [0.4978, 0.6377, 0.0, -0.1257]
     """
-    comparison = compare(*summarize(simulations, observed, summary), 1.0, kernel)
+    summaries, target = summarize(simulations, observed, summary)
+    comparison = compare(summaries, target, 1.0)
+    if kernel is not None:
+        safe = jnp.where(comparison.kept[:, None], summaries, target[None])
+        values = pairwise(kernel, safe), jax.vmap(kernel, (0, None))(safe, target)
+        comparison = _among_kept(comparison.kept, *values, comparison.mismatch)
     weights = jnp.linalg.solve(_ridged(comparison, regularization), comparison.similarity)
     return jnp.where(comparison.kept.any(), weights, jnp.nan)

@@ -34,7 +34,7 @@ _KEPT_UNEXPLAINED, _KEPT_ALWAYS = 0.8, 0.2
 # Herding stays in the span of its input, so some jitter is needed even if the spread is right.
 _LEAST_JITTER = 0.05
 # The most of the prior's mean that is mixed into a matrix.
-_ROUNDING = 0.01
+_ROUNDING = 0.005
 # Each scout's distance in reaches, and whether it changes only the size of a matrix, not its shape.
 _SCOUTS = ((2.5, True), (1.5, False), (0.75, True))
 

@@ -1,2 +1,46 @@
-CASES = {}
-EXEMPT = {}
+"""Cases for recursive ABC: coincident particles, and simulations that equal the observation."""
+
+import numpy as np
+
+from contract.case import Case, drawn
+from mm_jax import geometry, sampling
+
+LINE = geometry.Euclidean(1)
+PARTICLES, OBSERVED = np.array([[0.0], [0], [1], [3]]), np.array([1.0])
+
+
+def without_key(state):
+    return state._replace(key=None)
+
+
+def started(key, particles):
+    return without_key(sampling.abc_init(key, LINE, particles))
+
+
+def asked(key, particles):
+    return sampling.abc_ask(sampling.abc_init(key, LINE, particles))[1]
+
+
+def told(key, particles, observed, reach):
+    state = sampling.abc_init(key, LINE, particles)
+    return without_key(sampling.abc_tell(state, particles, observed, steps=1, reach=reach))
+
+
+def estimated(key, particles, observed):
+    options = {"rounds": 1, "steps": 1, "scouts": False}
+    found = sampling.recursive_abc(key, LINE, lambda key, x: x, observed, particles[1:], **options)
+    return found._replace(state=None)
+
+
+CASES = {
+    "abc_weights": Case(sampling.abc_weights, (PARTICLES, OBSERVED)),
+    "abc_init": drawn(started, PARTICLES),
+    "abc_ask": drawn(asked, PARTICLES),
+    "abc_tell": drawn(told, PARTICLES, OBSERVED, np.array(1.0)),
+    "recursive_abc": drawn(estimated, PARTICLES, OBSERVED),
+    "flatten": Case(sampling.flatten, (PARTICLES,)),
+    "moments": Case(sampling.moments, (np.tile(PARTICLES, 2),)),
+    "second_moment_to_inertia": Case(geometry.second_moment_to_inertia, (np.eye(3),)),
+    "inertia_to_second_moment": Case(geometry.inertia_to_second_moment, (np.eye(3),)),
+}
+EXEMPT = {"ABCState": "a record", "Estimated": "a record"}

@@ -34,6 +34,8 @@ MANIFOLDS = {
     "UnitQuaternions": (geometry.UnitQuaternions(), QUATERNIONS[0]),
     "Simplex": (geometry.Simplex(3), np.array([0.5, 0.5, 0])),
     "Product": (geometry.Product(geometry.Euclidean(3), geometry.Euclidean(3)), (POLE, POLE)),
+    "Positive": (geometry.Positive(), RATE),
+    "Interval": (geometry.Interval(-1, 2, size=3), POLE),
     "SPD-small": (geometry.SPD(2), np.eye(2)),
     "SPD-large": (geometry.SPD(5), np.eye(5)),
     "SPD-log": (geometry.SPD(2, metric="log_euclidean"), np.eye(2)),

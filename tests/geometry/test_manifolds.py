@@ -11,7 +11,9 @@ from mm_jax.geometry import (
     SO3,
     SPD,
     Euclidean,
+    Interval,
     Manifold,
+    Positive,
     Product,
     Simplex,
     Sphere,
@@ -34,6 +36,7 @@ GEODESIC = [
     SPD(3, metric="log_euclidean"),
     SPD(3, metric="bures_wasserstein"),
     Product(Sphere(3), Product(Euclidean(3), SO3())),
+    Product(mass=Positive(), friction=Interval(-1, 4, size=2)),
 ]
 ALL = [*GEODESIC, Product(Stiefel(4, 2, dtype=complex), Sphere(3))]
 COUNT = 16
@@ -188,6 +191,8 @@ SHEAR = np.array([[1e-3, 0, 0], [2, 5, 0], [0, -3, 1e2]])
         (SO3(), lambda x: TURN @ x @ TURN),
         (SO3(), lambda x: x.mT),
         (UnitQuaternions(), lambda q: q * np.sign(q[:, 1:2])),
+        (Positive(2), lambda x: 1e-20 / x),
+        (Interval(1, 3), lambda x: 4 - x),
         (Simplex(4), lambda p: p[:, ::-1]),
         (SPD(3), congruence(SHEAR)),
         (SPD(3), np.linalg.inv),
@@ -230,6 +235,11 @@ def test_a_product_offers_only_what_its_factors_have():
         (lambda: Euclidean(0), "1 or more"),
         (lambda: SPD(2, metric="bures"), "bures_wasserstein"),
         (lambda: Product(), "one manifold or more"),
+        (lambda: Product(Sphere(2), a=Sphere(2)), "every factor, or for none"),
+        (lambda: Product(a=Sphere(2)).project({"b": [1, 0]}), r"keys \['a'\], got \['b'\]"),
+        (lambda: Positive(0), "1 or more"),
+        (lambda: Interval(1, 1), "low < high"),
+        (lambda: Interval(0, np.inf), "use Positive"),
         (lambda: Product(3), "one manifold or more"),
         (lambda: Product(Sphere(2), Sphere(2)).project(np.eye(2)), "tuple of 2"),
         (lambda: Sphere(3).distance(np.ones(4), np.ones(4)), "shape"),
