@@ -18,6 +18,8 @@ NAMES = (
     "hqmm_tuning",
     "hqmm_learners",
     "hqmm_splice",
+    "expressiveness",
+    "controlled_hqmm",
     "resampling",
     "kernel_definiteness",
     "attitude_tracking",

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from contract import abc_cases, behavior_cases, manifold_cases
+from contract import abc_cases, behavior_cases, family_cases, manifold_cases
 from contract.case import Case, drawn
 from mm_jax import behavior, evaluation, geometry, measures, sampling, sequences
 from mm_jax.behavior import worlds
@@ -13,6 +13,7 @@ from mm_jax.sequences import processes
 from oracles import complex_normal, some_hmm, some_hqmm
 
 PACKAGES = (behavior, worlds, evaluation, geometry, measures, sampling, sequences, processes)
+PACKAGES += family_cases.PACKAGES
 
 
 RECORD = "a record of arrays, which the functions' cases pass in or out"
@@ -34,6 +35,7 @@ EXEMPT = {
     ),
     "check_mdp": "a check on the host",
     **dict.fromkeys(processes.__all__, CONSTANT),
+    **family_cases.EXEMPT,
 }
 
 rng = np.random.default_rng(0)
@@ -133,6 +135,7 @@ CASES = {
     **behavior_cases.CASES,
     **dict(score_cases()),
     **manifold_cases.CASES,
+    **family_cases.CASES,
     **{f"Stiefel.{name}": case for name, case in stiefel_cases()},
     "riemannian_sgd": optimizer_case(geometry.riemannian_sgd),
     "riemannian_adam": optimizer_case(geometry.riemannian_adam),
