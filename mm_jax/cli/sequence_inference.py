@@ -14,6 +14,7 @@ from mm_jax.io.alphabets import encode_text
 from mm_jax.io.errors import require_range
 from mm_jax.io.writing import check_output, strict_json, write_csv, write_text
 from mm_jax.reports.terminal import printable, say, table
+from mm_jax.sequences.controlled_models import ControlledModel
 from mm_jax.sequences.models import position_count
 from mm_jax.workflows import scoring
 
@@ -23,6 +24,16 @@ MAX_SAMPLES = 10**5
 ModelFile = Annotated[Path, Argument(metavar="MODEL.npz", help="From mm-jax sequences fit.")]
 File = Annotated[Path, Argument(metavar="FILE", help="Sequences in the model's alphabet.")]
 CsvOut = Annotated[Path | None, Option(help="Write the table to this CSV file.")]
+
+
+def _load(model: Path) -> SequenceModels:
+    saved = load_models(model)
+    if any(isinstance(each, ControlledModel) for each in saved.models):
+        raise InputError(
+            f"{model}: holds a controlled model, and the commands read no actions. Open it in "
+            "Python with mm_jax.io.load_models, and pass actions=."
+        )
+    return saved
 
 
 def _report(
@@ -96,7 +107,7 @@ def score(
 
     Example: mm-jax sequences score model.npz reads.fastq.gz --out scores.csv
     """
-    _report(model, load_models(model), file, out, prior, reading, json)
+    _report(model, _load(model), file, out, prior, reading, json)
 
 
 @with_groups
@@ -113,7 +124,7 @@ def classify(
 
     Example: mm-jax sequences classify model.npz unknown.fasta --prior training --out classes.csv
     """
-    saved = load_models(model)
+    saved = _load(model)
     if len(saved.models) < 2:
         raise InputError(
             f"{model}: holds one model, so there are no classes to choose among. Fit on labelled "
@@ -150,7 +161,7 @@ def sample(
     """
     if out:
         check_output(out, [model])
-    saved = load_models(model)
+    saved = _load(model)
     chosen = _chosen_classes(model, saved, label)
     spellings, start = encode_text(saved.alphabet, prefix, "--prefix")
     limit = position_count(saved.models[0])

@@ -28,8 +28,8 @@ class FitFlags(FitOptions):
     """`FitOptions`, with the help that the command line shows."""
 
     model: Annotated[
-        Literal["hqmm", "hmm", "positional"],
-        Option(help="positional has a channel for each position of aligned sequences."),
+        Literal["hqmm", "hmm", "positional", "spectral"],
+        Option(help="positional is for aligned sequences; spectral is an OOM, found by counting."),
     ] = "hqmm"
     states: Annotated[int, Option(help="Hidden states.")] = FitOptions.states
     rank: Annotated[int, Option(help="Kraus operators for each symbol.")] = FitOptions.rank
@@ -62,6 +62,12 @@ class FitFlags(FitOptions):
     step_size: Annotated[float, Option(help="For rosm.")] = FitOptions.step_size
     decay: Annotated[float, Option(help="Of rosm's step size, each epoch.")] = FitOptions.decay
     batch_size: Annotated[int, Option(help="For rosm.")] = FitOptions.batch_size
+    context: Annotated[
+        int | None, Option(help="For spectral: symbols of past and of future. [default: up to 3]")
+    ] = None
+    floor: Annotated[
+        float, Option(help="For spectral: the least probability, as a share of a uniform one.")
+    ] = FitOptions.floor
 
 
 @with_groups

@@ -1,16 +1,41 @@
 """Hidden quantum Markov models, their classical relatives, and their learners."""
 
-from mm_jax.sequences.batches import Batch, as_batch, pack
+from mm_jax.sequences.batches import Batch, ControlledBatch, as_batch, pack
 from mm_jax.sequences.baum_welch import BaumWelch
+from mm_jax.sequences.channels import choi_to_kraus, kraus_to_choi
+from mm_jax.sequences.controlled_models import (
+    POMDP,
+    QOMDP,
+    ControlledGeneralOOM,
+    ControlledHQMM,
+    ControlledOOM,
+)
 from mm_jax.sequences.conversions import hmm_to_hqmm
 from mm_jax.sequences.filtering import filter_states, predict, sample
 from mm_jax.sequences.givens import GivensSearch
 from mm_jax.sequences.learner import Learner
 from mm_jax.sequences.likelihood import description_accuracy, log_likelihood
-from mm_jax.sequences.models import HMM, HQMM, MISSING, OOM, PositionalHQMM
+from mm_jax.sequences.models import (
+    HMM,
+    HQMM,
+    MISSING,
+    NOOM,
+    OOM,
+    FlooredOOM,
+    GeneralOOM,
+    LiouvilleHQMM,
+    PositionalHQMM,
+)
 from mm_jax.sequences.polar_ascent import PolarAscent
-from mm_jax.sequences.random_models import random_hmm, random_hqmm, random_positional_hqmm
+from mm_jax.sequences.random_models import (
+    random_controlled_hqmm,
+    random_hmm,
+    random_hqmm,
+    random_pomdp,
+    random_positional_hqmm,
+)
 from mm_jax.sequences.rosm import ROSM
+from mm_jax.sequences.spectral import Spectral, spectral_oom
 from mm_jax.sequences.stationary import stationary_state
 from mm_jax.sequences.training import fit, fit_init, fit_result, fit_step
 
@@ -18,15 +43,27 @@ __all__ = [
     "HMM",
     "HQMM",
     "MISSING",
+    "NOOM",
     "OOM",
+    "POMDP",
+    "QOMDP",
     "ROSM",
     "Batch",
     "BaumWelch",
+    "ControlledBatch",
+    "ControlledGeneralOOM",
+    "ControlledHQMM",
+    "ControlledOOM",
+    "FlooredOOM",
+    "GeneralOOM",
     "GivensSearch",
     "Learner",
+    "LiouvilleHQMM",
     "PolarAscent",
     "PositionalHQMM",
+    "Spectral",
     "as_batch",
+    "choi_to_kraus",
     "description_accuracy",
     "filter_states",
     "fit",
@@ -34,12 +71,16 @@ __all__ = [
     "fit_result",
     "fit_step",
     "hmm_to_hqmm",
+    "kraus_to_choi",
     "log_likelihood",
     "pack",
     "predict",
+    "random_controlled_hqmm",
     "random_hmm",
     "random_hqmm",
+    "random_pomdp",
     "random_positional_hqmm",
     "sample",
+    "spectral_oom",
     "stationary_state",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, overload
 
 import chex
 import jax
@@ -32,10 +32,49 @@ class Batch(NamedTuple):
     positions: Int[Array, "row time"]
 
 
-def as_batch(symbols: ArrayLike, *, lengths: ArrayLike | None = None) -> Batch:
+class ControlledBatch(NamedTuple):
+    """A `Batch` with the action taken before each symbol, from `pack` or `as_batch`.
+
+    Example:
+        >>> from mm_jax.sequences import pack
+        >>> print(pack([[5, 6], [7]], actions=[[0, 1], [2]]).actions)
+        [[0 1]
+         [2 0]]
+    """
+
+    symbols: Int[Array, "row time"]
+    positions: Int[Array, "row time"]
+    actions: Int[Array, "row time"]
+
+
+AnyBatch: TypeAlias = Batch | ControlledBatch
+
+
+def as_indices(name: str, values: ArrayLike) -> Array:
+    """Symbols or actions [..., time] in 32 bits."""
+    values = jnp.asarray(values)
+    if values.ndim == 0 or (values.size and not jnp.issubdtype(values.dtype, jnp.integer)):
+        raise ValueError(f"{name} must be integers [..., time], got {jax.typeof(values)}.")
+    if jnp.iinfo(jnp.result_type(values.dtype if values.size else int)).max >= 2**31:
+        # Narrowing must not wrap a wild symbol into the alphabet.
+        low = 0 if jnp.issubdtype(values.dtype, jnp.unsignedinteger) else -2
+        values = jnp.clip(values, low, 2**31 - 1)
+    return values.astype(jnp.int32)
+
+
+@overload
+def as_batch(symbols: ArrayLike, *, lengths: ArrayLike | None = None) -> Batch: ...
+@overload
+def as_batch(
+    symbols: ArrayLike, *, lengths: ArrayLike | None = None, actions: ArrayLike | None
+) -> AnyBatch: ...
+def as_batch(
+    symbols: ArrayLike, *, lengths: ArrayLike | None = None, actions: ArrayLike | None = None
+) -> AnyBatch:
     """One sequence in each row, from symbols [..., time] whose entries past `lengths` are ignored.
 
-    Every row costs the full length, where `pack` does not; but this works on traced arrays.
+    Every row costs the full length, where `pack` does not; but this works on traced arrays. With
+    `actions` [..., time], which are broadcast to the symbols, the result is a `ControlledBatch`.
 
     Example:
         >>> import jax.numpy as jnp
@@ -44,15 +83,15 @@ def as_batch(symbols: ArrayLike, *, lengths: ArrayLike | None = None) -> Batch:
         [[ 0  1  2]
          [ 0 -1 -1]]
     """
-    symbols = jnp.asarray(symbols)
-    if symbols.ndim == 0 or (symbols.size and not jnp.issubdtype(symbols.dtype, jnp.integer)):
-        raise ValueError(f"symbols must be integers [..., time], got {jax.typeof(symbols)}.")
+    symbols = as_indices("symbols", symbols)
     *leading, time = symbols.shape
-    if jnp.iinfo(jnp.result_type(symbols.dtype if symbols.size else int)).max >= 2**31:
-        # Narrowing must not wrap a wild symbol into the alphabet.
-        low = 0 if jnp.issubdtype(symbols.dtype, jnp.unsignedinteger) else -2
-        symbols = jnp.clip(symbols, low, 2**31 - 1)
-    symbols = symbols.astype(jnp.int32).reshape(math.prod(leading), time)
+    if actions is not None:
+        actions, batch = as_indices("actions", actions), as_batch(symbols, lengths=lengths)
+        if actions.shape[-1] != time:
+            raise ValueError(f"{time} symbols need as many actions, got {actions.shape[-1]}.")
+        actions = jnp.broadcast_to(actions, symbols.shape)
+        return ControlledBatch(*batch, actions.reshape(batch.symbols.shape))
+    symbols = symbols.reshape(math.prod(leading), time)
     positions = jnp.broadcast_to(jnp.arange(time, dtype=jnp.int32), symbols.shape)
     if lengths is None:
         return Batch(symbols, positions)
@@ -85,10 +124,15 @@ def layout(lengths: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
     return np.asarray(starts, np.int64)[np.argsort(order)], (max(rows, 1), width)
 
 
-def pack(sequences: Sequence[Any]) -> Batch:
+@overload
+def pack(sequences: Sequence[Any]) -> Batch: ...
+@overload
+def pack(sequences: Sequence[Any], *, actions: Sequence[Any] | None) -> AnyBatch: ...
+def pack(sequences: Sequence[Any], *, actions: Sequence[Any] | None = None) -> AnyBatch:
     """Lay sequences of any lengths end to end, so that short ones cost only their own length.
 
-    This runs on the host, outside `jax.jit`. The order of the sequences is not kept.
+    This runs on the host, outside `jax.jit`. The order of the sequences is not kept. With
+    `actions`, one for each symbol of each sequence, the result is a `ControlledBatch`.
 
     Example:
         >>> from mm_jax.sequences import pack
@@ -97,6 +141,10 @@ def pack(sequences: Sequence[Any]) -> Batch:
          [9 9 8]]
     """
     rows = [np.asarray(sequence) for sequence in sequences]
+    if actions is not None:
+        if [np.shape(row) for row in actions] != [row.shape for row in rows]:
+            raise ValueError("Each sequence needs one action for each of its symbols.")
+        return ControlledBatch(*pack(rows), pack(actions).symbols)
     starts, shape = layout(np.array([row.size for row in rows], np.int64))
     symbols = np.zeros(math.prod(shape), np.int32)
     positions = np.full(len(symbols), PADDING, np.int32)
@@ -110,16 +158,15 @@ def pack(sequences: Sequence[Any]) -> Batch:
     return Batch(jnp.asarray(symbols.reshape(shape)), jnp.asarray(positions.reshape(shape)))
 
 
-def pad_rows(batch: Batch, rows: int) -> Batch:
+def pad_rows(batch: AnyBatch, rows: int) -> AnyBatch:
     """Append empty rows, up to `rows` in all."""
     more = ((0, rows - len(batch.symbols)), (0, 0))
-    return Batch(
-        jnp.pad(batch.symbols, more), jnp.pad(batch.positions, more, constant_values=PADDING)
-    )
+    padded = jax.tree.map(lambda array: jnp.pad(array, more), batch)
+    return padded._replace(positions=jnp.pad(batch.positions, more, constant_values=PADDING))
 
 
-def split_rows(batch: Batch, size: int) -> Batch:
+def split_rows(batch: AnyBatch, size: int) -> AnyBatch:
     """Stack the rows in groups of `size`, filling the last group with empty rows."""
     groups = -(-len(batch.symbols) // size)
     padded = pad_rows(batch, groups * size)
-    return Batch(*(array.reshape(groups, size, array.shape[1]) for array in padded))
+    return jax.tree.map(lambda array: array.reshape(groups, size, array.shape[1]), padded)

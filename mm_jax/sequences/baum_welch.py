@@ -1,4 +1,4 @@
-"""Expectation-maximisation for HMMs."""
+"""Expectation-maximisation for HMMs and POMDPs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,21 +7,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from mm_jax.sequences.batches import Batch
+from mm_jax.sequences.batches import AnyBatch
+from mm_jax.sequences.controlled_models import POMDP
 from mm_jax.sequences.learner import LearnerState, require_kind, safe_norm, unevaluated
 from mm_jax.sequences.models import HMM
 from mm_jax.sequences.objective import mean_log_likelihood_and_gradient, scored_count
 
 
+def _column_sums(array: Array) -> Array:
+    return array.sum(axis=max(array.ndim - 2, 0), keepdims=True)
+
+
 def _normalized(counts: Array, fallback: Array) -> Array:
     """Columns that add up to 1. A state that is never visited keeps the fallback's column."""
-    total = counts.sum(axis=0, keepdims=True)
+    total = _column_sums(counts)
     return jnp.where(total > 0, counts / jnp.where(total > 0, total, 1), fallback)
 
 
 def _factors(operators: Array) -> tuple[Array, Array]:
-    """The unnormalised transitions [next, state] and emissions [symbol, next]."""
-    return operators.sum(axis=0), operators.sum(axis=2)
+    """The unnormalised transitions [next, state] and emissions [symbol, next] of each action."""
+    return operators.sum(axis=-3), operators.sum(axis=-1)
 
 
 @jax.tree_util.register_dataclass
@@ -51,32 +56,31 @@ class BaumWelch:
 
     pseudocount: Any = 0.0
 
-    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
-        """Start from an `HMM`."""
-        require_kind(self, model, HMM)
+    def init(self, model: Any, data: AnyBatch, *, burn_in: ArrayLike = 0) -> LearnerState:
+        """Start from an `HMM` or a `POMDP`."""
+        require_kind(self, model, HMM | POMDP)
         return unevaluated(model)
 
     def step(
-        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+        self, key: PRNGKeyArray, state: LearnerState, data: AnyBatch, *, burn_in: ArrayLike = 0
     ) -> LearnerState:
         """One iteration. Its likelihood is that of the model before it. The key is not used."""
         model = state.model
         value, gradient = mean_log_likelihood_and_gradient(model, data)
         counts = jax.tree.map(lambda array, slope: array * jnp.maximum(slope, 0), model, gradient)
         moves, outputs = _factors(counts.operators)
-        prior = self.pseudocount / (len(moves) * scored_count(model, data, 0))
+        prior = self.pseudocount / (moves.shape[-1] * scored_count(model, data, 0))
         transitions, emissions = _factors(model.operators)
-        emissions = _normalized(emissions, jnp.full_like(emissions, 1 / len(emissions)))
+        emissions = _normalized(emissions, jnp.full_like(emissions, 1 / emissions.shape[-2]))
 
         tallies = moves, outputs + prior.astype(outputs.dtype), counts.initial_state
         old = transitions, emissions, model.initial_state
         new = jax.tree.map(_normalized, tallies, old)
         # The gradient's norm under the Fisher metric of each distribution.
         slopes = [
-            (after - before)
-            * tally.sum(0, keepdims=True)
-            * jax.lax.rsqrt(jnp.maximum(before, 1e-12))
+            (after - before) * _column_sums(tally) * jax.lax.rsqrt(jnp.maximum(before, 1e-12))
             for tally, before, after in zip(tallies, old, new, strict=True)
         ]
         residual = 2 * safe_norm(jnp.concatenate([slope.ravel() for slope in slopes]))
-        return LearnerState(HMM(new[1][:, :, None] * new[0][None], new[2]), value, residual, None)
+        operators = new[1][..., None] * new[0][..., None, :, :]
+        return LearnerState(type(model)(operators, new[2]), value, residual, None)

@@ -1,9 +1,67 @@
 """Models as models of another kind, with the same probabilities."""
 
+import math
+from typing import NamedTuple
+
 import chex
 import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike
 
-from mm_jax.sequences.models import HMM, HQMM
+from mm_jax.geometry.linalg import adjoint, matmul
+from mm_jax.geometry.smooth import reciprocal, root
+from mm_jax.sequences.channels import kraus_to_liouville, liouville_to_kraus
+from mm_jax.sequences.channels.factors import default_tolerance
+from mm_jax.sequences.channels.real_form import complex_to_real
+from mm_jax.sequences.controlled_models import (
+    POMDP,
+    ControlledGeneralOOM,
+    ControlledHQMM,
+    ControlledOOM,
+)
+from mm_jax.sequences.forms import (
+    between,
+    checked,
+    inexact,
+    kraus_form,
+    linear_form,
+    split_complex,
+    standard_form,
+)
+from mm_jax.sequences.models import (
+    HMM,
+    HQMM,
+    NOOM,
+    OOM,
+    GeneralModel,
+    GeneralOOM,
+    LiouvilleHQMM,
+    QuantumModel,
+    RankOneModel,
+    SequenceModel,
+    StandardModel,
+)
+
+__all__ = [
+    "RowHMM",
+    "hmm_from_rows",
+    "hmm_to_hqmm",
+    "hmm_to_rows",
+    "similarity_transform",
+    "to_hqmm",
+    "to_liouville",
+    "to_oom",
+    "to_real_noom",
+]
+
+
+def _embedded(operators: Array, initial: Array) -> tuple[Array, Array]:
+    """An HMM's or a POMDP's arrays as Kraus operators and a density matrix."""
+    roots = root(operators)[..., None, :, :]
+    columns = jnp.eye(len(initial), dtype=roots.dtype)[:, None, :]
+    kraus = roots * lax.broadcast_to_rank(columns, roots.ndim)
+    dtype = jnp.promote_types(roots.dtype, jnp.complex64)
+    return kraus.astype(dtype), jnp.diag(initial).astype(dtype)
 
 
 def hmm_to_hqmm(model: HMM) -> HQMM:
@@ -17,9 +75,179 @@ def hmm_to_hqmm(model: HMM) -> HQMM:
         >>> hmm_to_hqmm(synthetic_hmm()).kraus.shape
         (6, 6, 6, 6)
     """
-    operators, initial = jnp.asarray(model.operators), jnp.asarray(model.initial_state)
-    chex.assert_shape(operators, (None, len(initial), len(initial)))
-    roots = jnp.where(operators == 0, 0, jnp.sqrt(jnp.where(operators == 0, 1, operators)))
-    kraus = roots[:, None] * jnp.eye(len(initial), dtype=roots.dtype)[None, :, None, :]
-    dtype = jnp.promote_types(roots.dtype, jnp.complex64)
-    return HQMM(kraus.astype(dtype), jnp.diag(initial).astype(dtype))
+    return HQMM(*_embedded(*checked(HMM(*model))))
+
+
+def to_hqmm(model: SequenceModel) -> QuantumModel:
+    """The same process as an `HQMM`, or as a `ControlledHQMM` if it has actions.
+
+    The number of states stays the same. An `HMM` or a `POMDP` gets rank n, as in `hmm_to_hqmm`; a
+    `NOOM` or a `QOMDP` rank 1 (Theorems 8 and 9 of the thesis); and a `LiouvilleHQMM` its n^2
+    canonical Kraus operators, or NaN if it is not completely positive. An OOM is refused, since
+    some have no HQMM.
+
+    Example:
+        >>> from mm_jax.sequences.processes import tiger
+        >>> to_hqmm(tiger()).kraus.shape
+        (3, 2, 2, 2, 2)
+    """
+    model = checked(model)
+    if isinstance(model, QuantumModel | RankOneModel):
+        return kraus_form(model)
+    if isinstance(model, HMM | POMDP):
+        return (HQMM if isinstance(model, HMM) else ControlledHQMM)(*_embedded(*model))
+    if isinstance(model, LiouvilleHQMM):
+        state = model.initial_state.reshape(math.isqrt(model.initial_state.size), -1).T
+        return HQMM(liouville_to_kraus(model.operators), state)
+    raise TypeError(f"A model of type {type(model).__name__} need not have an HQMM.")
+
+
+def to_liouville(model: SequenceModel) -> LiouvilleHQMM:
+    """L[y] = sum_w conj(K[y, w]) (x) K[y, w], on vec(rho) (thesis, section 5.4).
+
+    The model is an `HQMM`, a `NOOM` or an `HMM`.
+
+    Example:
+        >>> from mm_jax.sequences.processes import stern_gerlach
+        >>> to_liouville(stern_gerlach()).operators.shape
+        (6, 4, 4)
+    """
+    if isinstance(model, LiouvilleHQMM):
+        return model
+    quantum = to_hqmm(model)
+    if not isinstance(quantum, HQMM):
+        raise TypeError("A LiouvilleHQMM has no actions or positions; see `kraus_to_liouville`.")
+    return LiouvilleHQMM(kraus_to_liouville(quantum.kraus), quantum.initial_state.T.ravel())
+
+
+def to_oom(model: SequenceModel) -> OOM | ControlledOOM:
+    """The same process as a real, standard `OOM`, or as a `ControlledOOM` if it has actions.
+
+    A classical model keeps its arrays. A quantum model of n states gets n^2 dimensions (Theorems 7
+    and 9 of the thesis), and a general OOM keeps its n, or gets 2n if it is complex. A positional
+    model's positions become actions. `analysis.minimal_oom` removes needless dimensions.
+
+    Example:
+        >>> from mm_jax.sequences import predict
+        >>> from mm_jax.sequences.processes import probability_clock
+        >>> predict(to_oom(probability_clock())).tolist()
+        [0.360, 0.640]
+    """
+    linear = linear_form(model)
+    if isinstance(model, StandardModel):
+        return (OOM if linear.operators.ndim == 3 else ControlledOOM)(*linear[:2])
+    return standard_form(linear)
+
+
+def similarity_transform(model: SequenceModel, matrix: ArrayLike) -> GeneralModel:
+    """The same process in the coordinates S x: (S tau S^-1, S x_0, S^-H sigma) (thesis, Lemma 6).
+
+    Args:
+        model: an HMM, a POMDP, or an OOM of any linear kind.
+        matrix: an invertible S [n, n], real or complex.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences.processes import jaeger_clock
+        >>> similarity_transform(jaeger_clock(), 2 * jnp.eye(3)).functional.tolist()
+        [0.5, 0.5, 0.5]
+    """
+    if not isinstance(model, StandardModel | GeneralModel):
+        raise TypeError(f"Convert this {type(model).__name__} with `to_oom` first.")
+    general = checked(model) if isinstance(model, GeneralModel) else linear_form(model)
+    operators, initial, functional, matrix = inexact(*general, matrix)
+    chex.assert_shape(matrix, operators.shape[-2:])
+    inverse = jnp.linalg.inv(matrix)
+    kind = GeneralOOM if operators.ndim == 3 else ControlledGeneralOOM
+    operators = between(matrix, operators, inverse)
+    return kind(operators, matmul(matrix, initial), matmul(adjoint(inverse), functional))
+
+
+def to_real_noom(model: NOOM) -> NOOM:
+    """A complex NOOM as a real one of 2n dimensions, on (Re v, Im v). A real one is unchanged.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> to_real_noom(NOOM(jnp.array([[[1j]]]), jnp.ones(1))).operators.tolist()
+        [[[0.0, -1.0], [1.0, 0.0]]]
+    """
+    if not isinstance(model, NOOM):
+        raise TypeError(f"Expected a NOOM, got {type(model).__name__}.")
+    operators, initial = model = checked(model)
+    is_complex = jnp.iscomplexobj(operators)
+    return NOOM(complex_to_real(operators), split_complex(initial)) if is_complex else model
+
+
+class RowHMM(NamedTuple):
+    """An HMM as hmmlearn and dynamax hold it: rows add up to 1, and the first state emits.
+
+    Attributes:
+        start: [n]; hmmlearn's `startprob_`.
+        transitions: [state, next]; its `transmat_`.
+        emissions: [state, symbol]; its `emissionprob_`.
+
+    Example:
+        >>> from mm_jax.sequences.processes import synthetic_hmm
+        >>> hmm_to_rows(synthetic_hmm()).start.tolist()
+        [0.800, 0.020, 0.080, 0.050, 0.030, 0.020]
+    """
+
+    start: Array
+    transitions: Array
+    emissions: Array
+
+
+def hmm_from_rows(start: ArrayLike, transitions: ArrayLike, emissions: ArrayLike) -> HMM:
+    """The `HMM` with T[y] = transitions^T diag(emissions[:, y]), from the arrays of a `RowHMM`.
+
+    It emits and then moves, so its filtered state is the law of the next hidden state. For
+    dynamax's emissions [state, 1, symbol], pass `probs[:, 0]`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import predict
+        >>> predict(hmm_from_rows(jnp.array([0.25, 0.75]), jnp.eye(2), jnp.eye(2))).tolist()
+        [0.250, 0.750]
+    """
+    start, transitions, emissions = inexact(start, transitions, emissions)
+    chex.assert_rank(start, 1)
+    chex.assert_shape([transitions, emissions], [(len(start), len(start)), (len(start), None)])
+    return HMM(transitions.T[None] * emissions.T[:, None, :], start)
+
+
+def hmm_to_rows(model: HMM, *, expand: bool = False) -> RowHMM:
+    """The arrays that hmmlearn and dynamax take, for the same process.
+
+    Args:
+        model: an `HMM`. With n states, its symbol must depend only on the state that a move
+            reaches, as after `BaumWelch`, or only on the one that it leaves, as after
+            `hmm_from_rows`. Otherwise the result is NaN.
+        expand: static; use a state for each pair of a symbol and a state, which suits any HMM.
+
+    Example:
+        >>> from mm_jax.sequences.processes import mixing_hmm
+        >>> hmm_to_rows(mixing_hmm(), expand=True).emissions.tolist()
+        [[1.0, 0.0], [1.0, 0.0], [0.0, 1.0], [0.0, 1.0]]
+    """
+    if not isinstance(model, HMM):
+        raise TypeError(f"Expected an HMM, got {type(model).__name__}.")
+    operators, initial = checked(model)
+    symbols, size, _ = operators.shape
+    if expand:
+        moves = operators.reshape(-1, size)
+        emissions = jnp.repeat(jnp.eye(symbols, dtype=moves.dtype), size, axis=0)
+        return RowHMM(matmul(moves, initial), jnp.tile(moves.T, (symbols, 1)), emissions)
+
+    moves, leaving, reaching = operators.sum(axis=0), operators.sum(axis=1), operators.sum(axis=2)
+    totals = reaching.sum(axis=0, keepdims=True)
+    reaching = jnp.where(totals == 0, 1 / symbols, reaching * reciprocal(totals))
+    moves_first, emits_first = (
+        jnp.abs(emissions * moves[None] - operators).max() <= default_tolerance(None, moves) / 8
+        for emissions in (reaching[:, :, None], leaving[:, None, :])
+    )
+    rows = (
+        jnp.where(emits_first, initial, matmul(moves, initial)),
+        moves.T,
+        jnp.where(emits_first, leaving, reaching).T,
+    )
+    return RowHMM(*(jnp.where(moves_first | emits_first, array, jnp.nan) for array in rows))

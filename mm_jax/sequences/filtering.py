@@ -9,14 +9,19 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Inexact, Int, PRNGKeyArray
 
 from mm_jax.geometry.linalg import einsum
-from mm_jax.sequences.batches import Batch
-from mm_jax.sequences.likelihood import checked_batch, require_positions, table_indices
-from mm_jax.sequences.models import PositionalHQMM, SequenceModel, symbol_count
-from mm_jax.sequences.recursion import System, advancer, denoise
+from mm_jax.sequences.batches import AnyBatch, Batch, ControlledBatch, as_indices
+from mm_jax.sequences.likelihood import (
+    checked_batch,
+    require_actions,
+    require_positions,
+    table_indices,
+)
+from mm_jax.sequences.models import SequenceModel, channel_count, symbol_count
+from mm_jax.sequences.recursion import System, advancer, denoise, floored_predictions
 from mm_jax.sequences.systems import states_of, system_of
 
 
-def _filter(model: SequenceModel, system: System, batch: Batch) -> tuple[Array, Array]:
+def _filter(model: SequenceModel, system: System, batch: AnyBatch) -> tuple[Array, Array]:
     """The last state of each row, and all of them: zeros once a row is impossible or invalid."""
     advance = advancer(system)
     indices, invalid = table_indices(model, batch)
@@ -36,7 +41,11 @@ def _undefined_if_zero(vectors: Array) -> Array:
 
 
 def filter_states(
-    model: SequenceModel, symbols: ArrayLike, *, lengths: ArrayLike | None = None
+    model: SequenceModel,
+    symbols: ArrayLike,
+    *,
+    lengths: ArrayLike | None = None,
+    actions: ArrayLike | None = None,
 ) -> Inexact[Array, "..."]:
     """The state after each symbol, given those so far (thesis, equations 3.1 and 3.8).
 
@@ -44,10 +53,11 @@ def filter_states(
         model: any sequence model.
         symbols: integers [..., time]; `MISSING` is summed out.
         lengths: [...]; past its length a row repeats its last state.
+        actions: for a controlled model, integers [..., time]: the one taken before each symbol.
 
     Returns:
-        Density matrices [..., time, n, n] for an HQMM, or vectors [..., time, n]. They are NaN
-        from an impossible or out-of-range symbol on.
+        Density matrices [..., time, n, n] for a model with Kraus operators, a `NOOM` included, or
+        vectors like the initial state. They are NaN from an impossible or out-of-range symbol on.
 
     Example:
         >>> import jax.numpy as jnp
@@ -58,39 +68,78 @@ def filter_states(
          [0.5 0.5]]
     """
     symbols = jnp.asarray(symbols)
-    _, states = _filter(model, system_of(model), checked_batch(model, symbols, lengths))
+    _, states = _filter(model, system_of(model), checked_batch(model, symbols, lengths, actions))
     states = states.swapaxes(0, 1).reshape(*symbols.shape, states.shape[-1])
     return states_of(model, _undefined_if_zero(states))
 
 
-def _predictor(model: SequenceModel, system: System) -> Callable[[Array, Array], Array]:
-    """The function (positions, states) -> probabilities: all zero where there is no next symbol."""
+def predictor(model: SequenceModel, system: System) -> Callable[[Array, Array], Array]:
+    """The function (actions, states) -> probabilities: all zero where there is no next symbol."""
 
-    def distributions(positions: Array, states: Array) -> Array:
-        if not isinstance(model, PositionalHQMM):
+    def distributions(actions: Array, states: Array) -> Array:
+        if system.floor is not None:
+            return floored_predictions(system, states)
+        if channel_count(model) is None:
             return denoise(einsum("skd,bd->bsk", system.readouts[0], states))
-        readouts = system.readouts.at[positions].get(mode="fill", fill_value=0)
+        readouts = system.readouts.at[actions].get(
+            mode="fill", fill_value=0, wrap_negative_indices=False
+        )
         return denoise(einsum("bskd,bd->bsk", readouts, states))
 
     return distributions
 
 
 def _after(
-    model: SequenceModel, system: System, prefix: Array, lengths: ArrayLike | None, more: int
+    model: SequenceModel,
+    system: System,
+    prefix: Array,
+    lengths: ArrayLike | None,
+    actions: Array | None,
+    more: int,
 ) -> tuple[Array, Array]:
     """The position and the state after each prefix, which `more` symbols are to follow."""
-    batch = checked_batch(model, prefix, lengths)
+    taken = None if actions is None else actions[..., : prefix.shape[-1]]
+    batch = checked_batch(model, prefix, lengths, taken)
     require_positions(model, more + (prefix.shape[-1] if lengths is None else 0))
     positions = (batch.positions >= 0).sum(axis=1, dtype=jnp.int32)
     return positions, _filter(model, system, batch)[0]
 
 
-def _as_prefix(prefix: ArrayLike | None) -> Array:
-    return jnp.zeros(0, jnp.int32) if prefix is None else jnp.asarray(prefix)
+def _history(
+    model: SequenceModel, prefix: ArrayLike | None, actions: ArrayLike | None, more: int
+) -> tuple[Array, Array | None]:
+    """The prefix, and any actions before its symbols and `more` others, with one batch shape."""
+    require_actions(model, actions is not None)
+    prefix = jnp.zeros(0, jnp.int32) if prefix is None else jnp.asarray(prefix)
+    if actions is None:
+        return prefix, None
+    prefix, actions = as_indices("prefix", prefix), as_indices("actions", actions)
+    time = prefix.shape[-1]
+    if actions.shape[-1] != time + more:
+        raise ValueError(
+            f"A prefix of {time} symbols and {more} to follow need {time + more} actions, "
+            f"got {actions.shape[-1]}."
+        )
+    leading = jnp.broadcast_shapes(prefix.shape[:-1], actions.shape[:-1])
+    return jnp.broadcast_to(prefix, (*leading, time)), jnp.broadcast_to(
+        actions, (*leading, time + more)
+    )
+
+
+def _action_at(positions: Array, actions: Array | None) -> Array:
+    """Each row's next action, which without any is its position. Rows may repeat in blocks."""
+    if actions is None:
+        return positions
+    rows = actions.reshape(-1, actions.shape[-1])
+    return rows[jnp.arange(len(positions)) % len(rows), positions]
 
 
 def predict(
-    model: SequenceModel, prefix: ArrayLike | None = None, *, lengths: ArrayLike | None = None
+    model: SequenceModel,
+    prefix: ArrayLike | None = None,
+    *,
+    lengths: ArrayLike | None = None,
+    actions: ArrayLike | None = None,
 ) -> Float[Array, "*batch symbol"]:
     """P(next symbol | prefix), which for an HQMM is tr(sum_w K[y, w] rho K[y, w]^H).
 
@@ -98,6 +147,8 @@ def predict(
         model: any sequence model.
         prefix: integers [..., time], or None for the first symbol. An impossible one gives NaN.
         lengths: [...]; later entries are ignored.
+        actions: for a controlled model, integers [..., time + 1]: the one before each symbol of the
+            prefix, and then the next. With `lengths`, the next is the one at that index.
 
     Example:
         >>> import jax.numpy as jnp
@@ -106,8 +157,9 @@ def predict(
         >>> print((6 * predict(stern_gerlach(), jnp.array([0]))).round(3))
         [2. 0. 1. 1. 1. 1.]
     """
-    system, prefix = system_of(model), _as_prefix(prefix)
-    weights = _predictor(model, system)(*_after(model, system, prefix, lengths, 1))
+    system, (prefix, actions) = system_of(model), _history(model, prefix, actions, 1)
+    positions, states = _after(model, system, prefix, lengths, actions, 1)
+    weights = predictor(model, system)(_action_at(positions, actions), states)
     total = weights.sum(axis=1, keepdims=True)
     distributions = _undefined_if_zero(weights / jnp.where(total == 0, 1, total))
     return distributions.reshape(*prefix.shape[:-1], symbol_count(model))
@@ -121,6 +173,7 @@ def sample(
     shape: tuple[int, ...] = (),
     prefix: ArrayLike | None = None,
     lengths: ArrayLike | None = None,
+    actions: ArrayLike | None = None,
 ) -> Int[Array, "*batch length"]:
     """Draw sequences, one symbol at a time from `predict`.
 
@@ -131,6 +184,8 @@ def sample(
         shape: static; how many sequences to draw for each prefix.
         prefix: integers [..., time] to continue from. An impossible one gives -1 throughout.
         lengths: of the prefixes.
+        actions: for a controlled model, integers [..., time + length]: the one before each symbol
+            of the prefix, and straight after those, before each new one.
 
     Returns:
         The new symbols, [*shape, ..., length].
@@ -144,18 +199,26 @@ def sample(
         >>> print(jnp.unique(draws))  # never 1, the opposite outcome
         [0 2 3 4 5]
     """
-    system, prefix = system_of(model), _as_prefix(prefix)
-    advance, distributions = advancer(system), _predictor(model, system)
+    system, (prefix, plan) = system_of(model), _history(model, prefix, actions, length)
+    advance, distributions = advancer(system), predictor(model, system)
 
     def step(carry: tuple[Array, Array], key: PRNGKeyArray) -> tuple[tuple[Array, Array], Array]:
         positions, states = carry
-        weights = distributions(positions, states)
+        chosen = _action_at(positions, plan)
+        weights = distributions(chosen, states)
         symbols = jax.random.categorical(key, jnp.log(weights)).astype(jnp.int32)
-        indices, _ = table_indices(model, Batch(symbols[:, None], positions[:, None]))
+        drawn: AnyBatch = Batch(symbols[:, None], positions[:, None])
+        if plan is not None:
+            drawn = ControlledBatch(drawn.symbols, drawn.positions, chosen[:, None])
+        indices, invalid = table_indices(model, drawn)
         following, _ = advance(indices[:, 0], states)
+        if plan is not None:
+            following = jnp.where(invalid, 0, following)
         return (positions + 1, following), jnp.where(weights.sum(axis=1) > 0, symbols, -1)
 
-    positions, states = _after(model, system, prefix, lengths, length)
+    positions, states = _after(model, system, prefix, lengths, plan, length)
+    if length == 0:
+        return jnp.zeros((*shape, *prefix.shape[:-1], 0), jnp.int32)
     copies = math.prod(shape)
     start = jnp.tile(positions, copies), jnp.tile(states, (copies, 1))
     _, symbols = lax.scan(step, start, jax.random.split(key, length))

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
 
 from mm_jax.geometry.linalg import matmul
-from mm_jax.sequences.batches import Batch
+from mm_jax.sequences.batches import AnyBatch
 from mm_jax.sequences.learner import (
     LearnerState,
     kraus_residual,
@@ -60,12 +60,12 @@ class GivensSearch:
     pairs: int = field(default=6, metadata={"static": True})
     iterations: int = field(default=8, metadata={"static": True})
 
-    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
+    def init(self, model: Any, data: AnyBatch, *, burn_in: ArrayLike = 0) -> LearnerState:
         """Start from an `HQMM`."""
         require_kind(self, model, HQMM)
         return unevaluated(model)
 
-    def _rotate(self, key: PRNGKeyArray, model: HQMM, batch: Batch, burn_in: ArrayLike) -> HQMM:
+    def _rotate(self, key: PRNGKeyArray, model: HQMM, batch: AnyBatch, burn_in: ArrayLike) -> HQMM:
         stack = stack_kraus(model.kraus)
         rows = jax.random.choice(key, len(stack), (2,), replace=False)
 
@@ -100,11 +100,11 @@ class GivensSearch:
         return rotated(jnp.where(optax.tree.get(state, "value") < loss(zero), angles, 0))
 
     def step(
-        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+        self, key: PRNGKeyArray, state: LearnerState, data: AnyBatch, *, burn_in: ArrayLike = 0
     ) -> LearnerState:
         """Learn for one epoch."""
 
-        def update(key: PRNGKeyArray, state: LearnerState, batch: Batch) -> LearnerState:
+        def update(key: PRNGKeyArray, state: LearnerState, batch: AnyBatch) -> LearnerState:
             model, _ = lax.scan(
                 lambda model, key: (self._rotate(key, model, batch, burn_in), None),
                 state.model,

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from mm_jax.geometry import Stiefel
-from mm_jax.sequences.batches import Batch, split_rows
+from mm_jax.sequences.batches import AnyBatch, split_rows
 from mm_jax.sequences.models import QuantumModel, SequenceModel
 from mm_jax.sequences.objective import unless_empty
 
@@ -47,11 +47,11 @@ class Learner(Protocol):
         True
     """
 
-    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
+    def init(self, model: Any, data: AnyBatch, *, burn_in: ArrayLike = 0) -> LearnerState:
         """Start from a model."""
 
     def step(
-        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+        self, key: PRNGKeyArray, state: LearnerState, data: AnyBatch, *, burn_in: ArrayLike = 0
     ) -> LearnerState:
         """Learn for one epoch, which is one pass over the data."""
 
@@ -87,9 +87,9 @@ def unevaluated(model: SequenceModel, memory: Any = None) -> LearnerState:
 
 def minibatch_epoch(
     key: PRNGKeyArray,
-    update: Callable[[PRNGKeyArray, LearnerState, Batch], LearnerState],
+    update: Callable[[PRNGKeyArray, LearnerState, AnyBatch], LearnerState],
     state: LearnerState,
-    data: Batch,
+    data: AnyBatch,
     batch_size: int,
 ) -> LearnerState:
     """Shuffle the rows and update on each minibatch, a short last one included."""
@@ -99,7 +99,8 @@ def minibatch_epoch(
     # Empty rows go last, where their minibatches are skipped.
     empty = (data.positions < 0).all(axis=1)
     order = jnp.argsort(jnp.where(empty, 2, jax.random.uniform(shuffle_key, empty.shape)))
-    batches = split_rows(Batch(*(array[order] for array in data)), min(batch_size, len(order)))
+    shuffled = jax.tree.map(lambda array: array[order], data)
+    batches = split_rows(shuffled, min(batch_size, len(order)))
 
     def step(state: LearnerState, inputs: Any) -> tuple[LearnerState, Array]:
         key, batch = inputs

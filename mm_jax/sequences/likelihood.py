@@ -6,17 +6,34 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from mm_jax.sequences import recursion
-from mm_jax.sequences.batches import Batch, as_batch
-from mm_jax.sequences.models import MISSING, SequenceModel, position_count, symbol_count
+from mm_jax.sequences.batches import AnyBatch, ControlledBatch, as_batch
+from mm_jax.sequences.controlled_models import ControlledModel
+from mm_jax.sequences.models import (
+    MISSING,
+    SequenceModel,
+    channel_count,
+    position_count,
+    symbol_count,
+)
 from mm_jax.sequences.systems import system_of
 
 
-def checked_batch(model: SequenceModel, symbols: ArrayLike, lengths: ArrayLike | None) -> Batch:
+def checked_batch(
+    model: SequenceModel, symbols: ArrayLike, lengths: ArrayLike | None, actions: ArrayLike | None
+) -> AnyBatch:
     """`as_batch`, refusing sequences whose shape alone shows them to be too long for the model."""
-    batch = as_batch(symbols, lengths=lengths)
+    require_actions(model, actions is not None)
+    batch = as_batch(symbols, lengths=lengths, actions=actions)
     if lengths is None:
         require_positions(model, batch.symbols.shape[1])
     return batch
+
+
+def require_actions(model: SequenceModel, given: bool) -> None:
+    """Refuse a controlled model without actions, and any other with them."""
+    if isinstance(model, ControlledModel) != given:
+        fault = "takes no actions" if given else "needs actions=, one before each symbol"
+        raise ValueError(f"The model, of type {type(model).__name__}, {fault}.")
 
 
 def require_positions(model: SequenceModel, length: int) -> None:
@@ -27,27 +44,30 @@ def require_positions(model: SequenceModel, length: int) -> None:
 
 
 def table_indices(
-    model: SequenceModel, batch: Batch
+    model: SequenceModel, batch: AnyBatch
 ) -> tuple[Int[Array, "row time"], Bool[Array, "row time"]]:
     """Each step's index into the model's table, and whether the step is out of range."""
-    count, limit = symbol_count(model), position_count(model)
+    require_actions(model, isinstance(batch, ControlledBatch))
+    count, limit = symbol_count(model), channel_count(model)
     present = batch.positions >= 0
     invalid = present & ((batch.symbols < MISSING) | (batch.symbols >= count))
     indices = jnp.where(batch.symbols == MISSING, count, batch.symbols)
     if limit is not None:
-        invalid |= batch.positions >= limit
-        indices += batch.positions * (count + 1)
+        # A positional model is a controlled one whose action is the position.
+        actions = batch.actions if isinstance(batch, ControlledBatch) else batch.positions
+        invalid |= present & ((actions < 0) | (actions >= limit))
+        indices += actions * (count + 1)
     return jnp.where(present & ~invalid, indices, 0), invalid
 
 
-def scored(batch: Batch, burn_in: ArrayLike) -> Bool[Array, "row time"]:
+def scored(batch: AnyBatch, burn_in: ArrayLike) -> Bool[Array, "row time"]:
     """Which steps count towards a likelihood: observed symbols after the burn-in."""
     return (batch.positions >= jnp.maximum(burn_in, 0)) & (batch.symbols != MISSING)
 
 
 def step_log_probabilities(
     model: SequenceModel,
-    batch: Batch,
+    batch: AnyBatch,
     *,
     burn_in: ArrayLike = 0,
     packed: bool = True,
@@ -69,7 +89,8 @@ def step_log_probabilities(
         restart=batch.positions.T == 0 if packed else None,
         detach=(burn_in == batch.positions.T) & (batch.positions.T > 0) if detach_burn_in else None,
     )
-    run = recursion.plain_probabilities if method == "autodiff" else recursion.probabilities
+    plain = method == "autodiff" or system.floor is not None
+    run = recursion.plain_probabilities if plain else recursion.probabilities
     probabilities = run(system, steps).T
     impossible = (probabilities == 0) & (batch.positions >= 0)
     terms = jnp.log(jnp.where(scored(batch, burn_in) & ~impossible, probabilities, 1))
@@ -88,6 +109,7 @@ def log_likelihood(
     symbols: ArrayLike,
     *,
     lengths: ArrayLike | None = None,
+    actions: ArrayLike | None = None,
     burn_in: ArrayLike = 0,
     method: str = "auto",
 ) -> Float[Array, "..."]:
@@ -101,6 +123,8 @@ def log_likelihood(
         symbols: integers [..., time]. `MISSING` is summed out; any other symbol out of range gives
             NaN.
         lengths: [...]; later entries are ignored. One outside [0, time] gives NaN.
+        actions: for a controlled model, integers [..., time]: the one taken before each symbol. The
+            likelihood is that of the symbols given them. One out of range gives NaN.
         burn_in: this many symbols are filtered but not scored. It may be traced.
         method: static; all give the same numbers. `"auto"` chooses by shape between `"liouville"`
             (matrices on n^2 numbers, for small n) and `"kraus"`. These have a hand-written reverse
@@ -117,7 +141,7 @@ def log_likelihood(
         >>> print(log_likelihood(stern_gerlach(), symbols).round(3))  # ln(1/108), impossible
         [-4.682   -inf]
     """
-    batch = checked_batch(model, symbols, lengths)
+    batch = checked_batch(model, symbols, lengths, actions)
     terms = step_log_probabilities(model, batch, burn_in=burn_in, packed=False, method=method)
     total = accurate_sum(terms)
     total = jnp.where(jnp.isneginf(total), -jnp.inf, total)
@@ -129,6 +153,7 @@ def description_accuracy(
     symbols: ArrayLike,
     *,
     lengths: ArrayLike | None = None,
+    actions: ArrayLike | None = None,
     burn_in: ArrayLike = 0,
     squash: bool = True,
 ) -> Float[Array, "..."]:
@@ -148,7 +173,7 @@ def description_accuracy(
         >>> print(description_accuracy(monras(), jnp.array([0, 0, 0]), burn_in=1).round(3))
         0.5
     """
-    total = log_likelihood(model, symbols, lengths=lengths, burn_in=burn_in)
+    total = log_likelihood(model, symbols, lengths=lengths, actions=actions, burn_in=burn_in)
     count = scored(as_batch(symbols, lengths=lengths), burn_in).sum(axis=1).reshape(total.shape)
     uniform = jnp.maximum(count, 1).astype(total.dtype) * math.log(max(symbol_count(model), 2))
     accuracy = jnp.where(count > 0, 1 + total / uniform, total)

@@ -2,7 +2,16 @@
 
 from typing import NamedTuple, TypeAlias
 
-from jaxtyping import Array, Float, Inexact
+from jaxtyping import Array, ArrayLike, Float, Inexact
+
+from mm_jax.sequences.controlled_models import (
+    POMDP,
+    QOMDP,
+    ControlledGeneralOOM,
+    ControlledHQMM,
+    ControlledModel,
+    ControlledOOM,
+)
 
 MISSING = -1
 """The symbol that stands for an unobserved one, which is summed out."""
@@ -34,7 +43,8 @@ class HQMM(NamedTuple):
 class PositionalHQMM(NamedTuple):
     """An HQMM with a channel of its own at each position, for aligned sequences.
 
-    A sequence may be shorter than the model, but not longer.
+    It is a `ControlledHQMM` whose action is the position. A sequence may be shorter than the model,
+    but not longer.
 
     Attributes:
         kraus: [position, symbol, rank, n, n], with sum K^H K = I at each position.
@@ -97,8 +107,106 @@ class OOM(NamedTuple):
     initial_state: Float[Array, " n"]
 
 
-QuantumModel: TypeAlias = HQMM | PositionalHQMM
-SequenceModel: TypeAlias = HQMM | PositionalHQMM | HMM | OOM
+class GeneralOOM(NamedTuple):
+    """An OOM in any coordinates: P(y_1..y_t) = sigma^H tau[y_t] ... tau[y_1] x_0.
+
+    This is Definition 17 of the thesis, and also a predictive state representation or a stochastic
+    weighted automaton. Its arrays may be complex.
+
+    Attributes:
+        operators: tau [symbol, n, n], with sigma^H sum_y tau[y] = sigma^H.
+        initial_state: x_0 [n], with sigma^H x_0 = 1.
+        functional: sigma [n].
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import GeneralOOM, predict
+        >>> operators = jnp.array([[[0.25]], [[0.75]]])
+        >>> predict(GeneralOOM(operators, jnp.array([-0.5]), jnp.array([-2.0]))).tolist()
+        [0.250, 0.750]
+    """
+
+    operators: Inexact[Array, "symbol n n"]
+    initial_state: Inexact[Array, " n"]
+    functional: Inexact[Array, " n"]
+
+
+class FlooredOOM(NamedTuple):
+    """An `OOM` made safe against negative probabilities, as a learned one needs to be.
+
+    Each prediction below the floor is raised to it, and all are divided by their sum. If such a
+    symbol then occurs, the past is forgotten: the state becomes the one that this symbol leads to
+    from the initial state. That is a true distribution over sequences, but no longer a linear one,
+    so a missing symbol is summed out only in the underlying OOM.
+
+    Attributes:
+        operators: as for an `OOM`.
+        initial_state: as for an `OOM`.
+        floor: a scalar, well below 1 / symbols.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import FlooredOOM, predict
+        >>> predict(FlooredOOM(jnp.array([[[-0.2]], [[1.2]]]), jnp.ones(1), 0.05)).tolist()
+        [0.040, 0.960]
+    """
+
+    operators: Float[Array, "symbol n n"]
+    initial_state: Float[Array, " n"]
+    floor: Float[ArrayLike, ""]
+
+
+class NOOM(NamedTuple):
+    """A norm-observable operator model: P(y_1..y_t) = |phi[y_t] ... phi[y_1] v_0|^2.
+
+    This is Definition 19 of the thesis, though the arrays may be complex. It is an `HQMM` of rank 1
+    with a pure state, and its filtered states are given as the density matrices v v^H.
+
+    Attributes:
+        operators: phi [symbol, n, n], with sum phi^H phi = I.
+        initial_state: a unit vector [n].
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import NOOM, predict
+        >>> from mm_jax.sequences.processes import probability_clock
+        >>> predict(NOOM(probability_clock().kraus[:, 0].real, jnp.array([1.0, 0]))).tolist()
+        [0.360, 0.640]
+    """
+
+    operators: Inexact[Array, "symbol n n"]
+    initial_state: Inexact[Array, " n"]
+
+
+class LiouvilleHQMM(NamedTuple):
+    """An HQMM on stacked columns: P(y_1..y_t) = vec(I)^T L[y_t] ... L[y_1] vec(rho_0).
+
+    This is Definition 20 of the thesis. Unlike Kraus operators, L[y] is unique to its map.
+
+    Attributes:
+        operators: L [symbol, n^2, n^2], each completely positive, their sum trace-preserving.
+        initial_state: vec(rho_0) [n^2].
+
+    Example:
+        >>> from mm_jax.sequences import predict
+        >>> from mm_jax.sequences.conversions import to_liouville
+        >>> from mm_jax.sequences.processes import probability_clock
+        >>> predict(to_liouville(probability_clock())).tolist()
+        [0.360, 0.640]
+    """
+
+    operators: Inexact[Array, "symbol d d"]
+    initial_state: Inexact[Array, " d"]
+
+
+# Those whose field `kraus` has an axis of ranks, and those with one Kraus operator for each symbol.
+QuantumModel: TypeAlias = HQMM | PositionalHQMM | ControlledHQMM
+RankOneModel: TypeAlias = NOOM | QOMDP
+StandardModel: TypeAlias = HMM | OOM | POMDP | ControlledOOM
+GeneralModel: TypeAlias = GeneralOOM | ControlledGeneralOOM
+SequenceModel: TypeAlias = (
+    QuantumModel | RankOneModel | LiouvilleHQMM | StandardModel | GeneralModel | FlooredOOM
+)
 
 
 def symbol_count(model: SequenceModel) -> int:
@@ -109,3 +217,10 @@ def symbol_count(model: SequenceModel) -> int:
 def position_count(model: SequenceModel) -> int | None:
     """The longest sequence that the model takes, if it has a limit."""
     return model.kraus.shape[-5] if isinstance(model, PositionalHQMM) else None
+
+
+def channel_count(model: SequenceModel) -> int | None:
+    """The number of the model's actions or positions, if it has either."""
+    if not isinstance(model, ControlledModel | PositionalHQMM):
+        return None
+    return model.kraus.shape[-5] if isinstance(model, QuantumModel) else model.operators.shape[-4]

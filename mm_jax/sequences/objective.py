@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from mm_jax.geometry import value_and_grad
-from mm_jax.sequences.batches import Batch, split_rows
+from mm_jax.sequences.batches import AnyBatch, split_rows
 from mm_jax.sequences.likelihood import accurate_sum, scored, step_log_probabilities
 from mm_jax.sequences.models import SequenceModel
 from mm_jax.sequences.systems import MANY_ROWS
@@ -20,7 +20,7 @@ from mm_jax.sequences.systems import MANY_ROWS
 _CHUNK_NUMBERS = {"cpu": 2**20, "accelerator": 2**25}
 
 
-def _chunks(model: SequenceModel, batch: Batch) -> Batch:
+def _chunks(model: SequenceModel, batch: AnyBatch) -> AnyBatch:
     rows, time = batch.symbols.shape
     budget = _CHUNK_NUMBERS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
     fitting = budget // max(time * model.initial_state.size, 1)
@@ -30,19 +30,19 @@ def _chunks(model: SequenceModel, batch: Batch) -> Batch:
     return split_rows(batch, -(-rows // count))
 
 
-def unless_empty(batch: Batch, function: Callable[[Any], Any], value: Any) -> Any:
+def unless_empty(batch: AnyBatch, function: Callable[[Any], Any], value: Any) -> Any:
     """Apply the function only if the batch holds a symbol, so that padding takes no time."""
     return lax.cond((batch.positions >= 0).any(), function, lambda value: value, value)
 
 
-def _add_up(function: Callable[[Batch], Any], chunks: Batch) -> Any:
+def _add_up(function: Callable[[AnyBatch], Any], chunks: AnyBatch) -> Any:
     first = jax.tree.map(lambda array: array[0], chunks)
     if len(chunks.symbols) == 1:
         return function(first)
     function = jax.jit(function)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first))
 
-    def add(chunk: Batch, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+    def add(chunk: AnyBatch, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         # Compensated summation: a line search must see small gains in a total of many chunks.
         total, lost = carry
         term = jax.tree.map(jnp.add, function(chunk), lost)
@@ -52,23 +52,23 @@ def _add_up(function: Callable[[Batch], Any], chunks: Batch) -> Any:
         )
         return new, lost
 
-    def step(carry: tuple[Any, Any], chunk: Batch) -> tuple[tuple[Any, Any], None]:
+    def step(carry: tuple[Any, Any], chunk: AnyBatch) -> tuple[tuple[Any, Any], None]:
         return unless_empty(chunk, partial(add, chunk), carry), None
 
     return lax.scan(step, (zero, zero), chunks)[0][0]
 
 
-def _total(model: SequenceModel, batch: Batch, **options: Any) -> Float[Array, ""]:
+def _total(model: SequenceModel, batch: AnyBatch, **options: Any) -> Float[Array, ""]:
     return accurate_sum(step_log_probabilities(model, batch, **options)).sum()
 
 
-def scored_count(model: SequenceModel, batch: Batch, burn_in: ArrayLike) -> Float[Array, ""]:
+def scored_count(model: SequenceModel, batch: AnyBatch, burn_in: ArrayLike) -> Float[Array, ""]:
     """The number of scored symbols, or 1 if there is none, in the model's real dtype."""
     return jnp.maximum(scored(batch, burn_in).sum(), 1).astype(jnp.finfo(model[0].dtype).dtype)
 
 
 def mean_log_likelihood(
-    model: SequenceModel, batch: Batch, burn_in: ArrayLike = 0
+    model: SequenceModel, batch: AnyBatch, burn_in: ArrayLike = 0
 ) -> Float[Array, ""]:
     """The log-likelihood for each scored symbol."""
     total = _add_up(partial(_total, model, burn_in=burn_in), _chunks(model, batch))
@@ -76,7 +76,7 @@ def mean_log_likelihood(
 
 
 def mean_log_likelihood_and_gradient(
-    model: SequenceModel, batch: Batch, burn_in: ArrayLike = 0, *, detach_burn_in: bool = False
+    model: SequenceModel, batch: AnyBatch, burn_in: ArrayLike = 0, *, detach_burn_in: bool = False
 ) -> tuple[Float[Array, ""], Any]:
     """`mean_log_likelihood`, and its direction of steepest ascent, shaped like the model."""
     both = partial(value_and_grad(_total), model, burn_in=burn_in, detach_burn_in=detach_burn_in)
@@ -86,7 +86,7 @@ def mean_log_likelihood_and_gradient(
     )
 
 
-def chunked_log_probabilities(model: SequenceModel, batch: Batch) -> Float[Array, "row time"]:
+def chunked_log_probabilities(model: SequenceModel, batch: AnyBatch) -> Float[Array, "row time"]:
     """`step_log_probabilities`, a chunk at a time."""
     terms = lax.map(partial(step_log_probabilities, model), _chunks(model, batch))
     return terms.reshape(-1, batch.symbols.shape[1])[: len(batch.symbols)]

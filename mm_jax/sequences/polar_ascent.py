@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from mm_jax.geometry import Stiefel, value_and_grad
 from mm_jax.geometry.linalg import adjoint, identity_like, matmul, polar_factor
 from mm_jax.sequences import quasi_newton
-from mm_jax.sequences.batches import Batch
-from mm_jax.sequences.channels import effects
+from mm_jax.sequences.batches import AnyBatch
+from mm_jax.sequences.channels.real_form import effects
 from mm_jax.sequences.learner import LearnerState, require_kind, safe_norm, stack_kraus, unevaluated
 from mm_jax.sequences.models import QuantumModel
 from mm_jax.sequences.objective import mean_log_likelihood_and_gradient, scored_count
@@ -76,7 +76,8 @@ class PolarAscent:
         pooling: b, which may be traced, is for positional models. It subtracts b sum |U - mean U|^2
             from the log-likelihood, where U is a symbol's operators at one position scaled to norm
             1, and the mean is over positions. So positions share how a symbol changes the state
-            unless the data insist, while each keeps its own symbol frequencies.
+            unless the data insist, while each keeps its own symbol frequencies. The actions
+            of a controlled model are pooled in the same way.
         memory: static; how many past steps L-BFGS uses. With 0, every step is the basic one.
         learn_initial_state: static. A pure initial state stays nearly pure, so start from a mixed
             one.
@@ -107,7 +108,7 @@ class PolarAscent:
         return (prior / count).astype(count.dtype)
 
     def _evaluate(
-        self, point: Point, like: QuantumModel, data: Batch, burn_in: ArrayLike
+        self, point: Point, like: QuantumModel, data: AnyBatch, burn_in: ArrayLike
     ) -> tuple[LearnerState, _Evaluation]:
         model, count = self._model(point, like), scored_count(like, data, burn_in)
         value, ascent = mean_log_likelihood_and_gradient(model, data, burn_in)
@@ -126,8 +127,8 @@ class PolarAscent:
         state = LearnerState(model, value, residual, None)
         return state, _Evaluation(point, value + prior, gradient, metric)
 
-    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
-        """Start from an `HQMM` or a `PositionalHQMM`."""
+    def init(self, model: Any, data: AnyBatch, *, burn_in: ArrayLike = 0) -> LearnerState:
+        """Start from an `HQMM`, a `PositionalHQMM` or a `ControlledHQMM`."""
         require_kind(self, model, QuantumModel)
         dtype = jnp.result_type(model.kraus, model.initial_state)
         model = jax.tree.map(lambda array: array.astype(dtype), model)
@@ -143,7 +144,7 @@ class PolarAscent:
         return state._replace(memory=_Memory(current, history, jnp.ones_like(lowest)))
 
     def step(
-        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+        self, key: PRNGKeyArray, state: LearnerState, data: AnyBatch, *, burn_in: ArrayLike = 0
     ) -> LearnerState:
         """Try one step, or in the first epoch evaluate the start. The key is not used."""
         current, history, fraction = state.memory

@@ -5,9 +5,18 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
+from mm_jax.sequences.controlled_models import POMDP
 from mm_jax.sequences.models import HMM, HQMM, OOM
 
-__all__ = ["jaeger_clock", "monras", "probability_clock", "stern_gerlach", "synthetic_hmm"]
+__all__ = [
+    "jaeger_clock",
+    "mixing_hmm",
+    "monras",
+    "probability_clock",
+    "stern_gerlach",
+    "synthetic_hmm",
+    "tiger",
+]
 
 _SPINS = ((1, 0), (0, 1), (1, 1), (1, -1), (1, 1j), (1, -1j))
 
@@ -94,3 +103,31 @@ def synthetic_hmm() -> HMM:
         [0.00, 0.03, 0.08, 0.01, 0.03, 0.55],
     ]
     return HMM(jnp.asarray(emissions)[:, :, None] * jnp.asarray(transitions)[None], jnp.eye(6)[0])
+
+
+def mixing_hmm() -> HMM:
+    """The HMM that the thesis sets against NOOMs (equation 5.4).
+
+    Its state after 0, 0 is a mixture of the two before it, which a pure state cannot be.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import filter_states
+        >>> filter_states(mixing_hmm(), jnp.array([0, 0])).tolist()
+        [[0.250, 0.750], [0.700, 0.300]]
+    """
+    return HMM(jnp.asarray([[[0.25, 0.5], [0.75, 0]], [[0, 0], [0, 0.5]]]), jnp.eye(2)[0])
+
+
+def tiger() -> POMDP:
+    """A tiger behind one of two doors (Kaelbling, Littman and Cassandra, 1998), without rewards.
+
+    Action 0 listens, and names the tiger's door with probability 0.85. Actions 1 and 2 open a door,
+    after which the tiger is placed afresh and the symbol says nothing.
+
+    Example:
+        >>> tiger().operators.shape
+        (3, 2, 2, 2)
+    """
+    listen, reset = [np.diag([0.85, 0.15]), np.diag([0.15, 0.85])], np.full((2, 2, 2), 0.25)
+    return POMDP(jnp.asarray(np.array([listen, reset, reset])), jnp.asarray([0.5, 0.5]))

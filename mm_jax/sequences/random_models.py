@@ -1,5 +1,6 @@
 """Random models, to start learning from."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from mm_jax.geometry import Stiefel
+from mm_jax.sequences.controlled_models import POMDP, ControlledHQMM
 from mm_jax.sequences.models import HMM, HQMM, PositionalHQMM, QuantumModel, SequenceModel
 
 # How far a positional model starts from one that forgets its state.
@@ -81,11 +83,57 @@ def random_hmm(key: PRNGKeyArray, *, states: int, symbols: int, dtype: Any = flo
     return HMM(emissions[:, :, None] * transitions[None], jnp.full(states, 1 / states, dtype))
 
 
+def _for_each_action(key: PRNGKeyArray, actions: int, draw: Any) -> tuple[Any, Any]:
+    if actions < 1:
+        raise ValueError(f"A controlled model needs an action, got {actions}.")
+    operators, initial = jax.vmap(draw)(jax.random.split(key, actions))
+    return operators, initial[0]
+
+
+def random_controlled_hqmm(
+    key: PRNGKeyArray,
+    *,
+    actions: int,
+    states: int,
+    symbols: int,
+    rank: int = 1,
+    dtype: Any = complex,
+) -> ControlledHQMM:
+    """An input-output HQMM with the operators of a `random_hqmm` for each action.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sequences import random_controlled_hqmm
+        >>> random_controlled_hqmm(jax.random.key(0), actions=3, states=2, symbols=4).kraus.shape
+        (3, 4, 1, 2, 2)
+    """
+    draw = partial(random_hqmm, states=states, symbols=symbols, rank=rank, dtype=dtype)
+    return ControlledHQMM(*_for_each_action(key, actions, draw))
+
+
+def random_pomdp(
+    key: PRNGKeyArray, *, actions: int, states: int, symbols: int, dtype: Any = float
+) -> POMDP:
+    """A POMDP with the operators of a `random_hmm` for each action.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sequences import random_pomdp
+        >>> random_pomdp(jax.random.key(0), actions=3, states=2, symbols=4).operators.shape
+        (3, 4, 2, 2)
+    """
+    draw = partial(random_hmm, states=states, symbols=symbols, dtype=dtype)
+    return POMDP(*_for_each_action(key, actions, draw))
+
+
 def random_like(key: PRNGKeyArray, model: SequenceModel) -> SequenceModel:
     """A model of the same kind, size and initial state, with random operators."""
     if not isinstance(model, QuantumModel):
-        symbols, states, _ = model.operators.shape
-        drawn = random_hmm(key, states=states, symbols=symbols, dtype=model.operators.dtype)
+        if not isinstance(model, HMM | POMDP):
+            return model  # No learner takes it, and the learner will say so.
+        *actions, symbols, states, _ = model.operators.shape
+        draw: Any = partial(random_pomdp, actions=actions[0]) if actions else random_hmm
+        drawn = draw(key, states=states, symbols=symbols, dtype=model.operators.dtype)
         return model._replace(operators=drawn.operators)
     *positions, symbols, rank, states, _ = model.kraus.shape
     sizes: dict[str, Any] = {
@@ -94,6 +142,8 @@ def random_like(key: PRNGKeyArray, model: SequenceModel) -> SequenceModel:
         "rank": rank,
         "dtype": model.kraus.dtype,
     }
+    if isinstance(model, ControlledHQMM):
+        return model._replace(kraus=random_controlled_hqmm(key, actions=positions[0], **sizes)[0])
     if positions:
         return model._replace(kraus=random_positional_hqmm(key, positions=positions[0], **sizes)[0])
     return model._replace(kraus=random_hqmm(key, **sizes).kraus)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from mm_jax.geometry.linalg import matmul
 from mm_jax.geometry.smooth import reciprocal
 
 # The backward pass holds about this many adjoints at once, so that they stay in the cache.
@@ -52,6 +53,7 @@ class System(NamedTuple):
     readouts: Array
     initial: Array  # [d]
     functional: Array  # [d]: a constant that gives a state's total probability
+    floor: Array | None = None  # of a `FlooredOOM`, which is not linear
 
     def by_row(self, values: Array) -> Array:
         """One value for each row, ready to broadcast against states."""
@@ -76,11 +78,46 @@ def denoise(readings: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
     return jnp.where(value <= jnp.abs(noise), 0, value)
 
 
+def floored_predictions(system: System, states: Array) -> Float[Array, "row symbol"]:
+    """Each row's next symbol under a `FlooredOOM`. A state of zeros still has none."""
+    assert system.floor is not None
+    raised = jnp.maximum(matmul(states, system.readouts[0, :, 0].T), system.floor)
+    alive = (states != 0).any(axis=1, keepdims=True)
+    return jnp.where(alive, raised * reciprocal(raised.sum(axis=1, keepdims=True)), 0)
+
+
+def _floored_advancer(
+    system: System, floor: Array
+) -> Callable[[Array, Array], tuple[Array, Array]]:
+    apply, count = system.table.forward(system.readouts), system.readouts.shape[1]
+
+    def update(indices: Array, states: Array, fallbacks: Array) -> Array:
+        following, readings = apply(indices, states)
+        likely = readings[:, :1] > floor
+        following *= reciprocal(jnp.where(likely, readings[:, :1], 0))
+        # A part of the state that no prediction shows could otherwise grow until it overflows.
+        bounded = jnp.abs(following).max(axis=1, keepdims=True) < 1 / jnp.finfo(states.dtype).eps
+        return jnp.where(likely & bounded, following, fallbacks)
+
+    initial = jnp.tile(system.initial, (count + 1, 1))
+    restarts = update(jnp.arange(count + 1, dtype=jnp.int32), initial, initial)
+
+    def advance(indices: Array, states: Array) -> tuple[Array, Array]:
+        wanted = jax.nn.one_hot(indices, count, dtype=bool) | (indices == count)[:, None]
+        probabilities = jnp.where(wanted, floored_predictions(system, states), 0).sum(axis=1)
+        following = update(indices, states, restarts[indices])
+        return jnp.where(probabilities[:, None] == 0, 0, following), probabilities
+
+    return advance
+
+
 def advancer(system: System) -> Callable[[Array, Array], tuple[Array, Array]]:
     """The function (indices, states) -> (next states, probabilities).
 
     An impossible step leaves a state of zeros, so every later step is impossible too.
     """
+    if system.floor is not None:
+        return _floored_advancer(system, system.floor)
     apply = system.table.forward(system.readouts)
 
     def advance(indices: Array, states: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from mm_jax.geometry import Stiefel, rosm
-from mm_jax.sequences.batches import Batch
+from mm_jax.sequences.batches import AnyBatch
 from mm_jax.sequences.learner import (
     LearnerState,
     kraus_residual,
@@ -53,20 +53,20 @@ class ROSM:
     batch_size: int = field(default=20, metadata={"static": True})
     retraction: str = field(default="wen_yin", metadata={"static": True})
 
-    def init(self, model: Any, data: Batch, *, burn_in: ArrayLike = 0) -> LearnerState:
-        """Start from an `HQMM` or a `PositionalHQMM`."""
+    def init(self, model: Any, data: AnyBatch, *, burn_in: ArrayLike = 0) -> LearnerState:
+        """Start from an `HQMM`, a `PositionalHQMM` or a `ControlledHQMM`."""
         require_kind(self, model, QuantumModel)
         return unevaluated(model, memory=jnp.zeros((), jnp.int32))
 
     def step(
-        self, key: PRNGKeyArray, state: LearnerState, data: Batch, *, burn_in: ArrayLike = 0
+        self, key: PRNGKeyArray, state: LearnerState, data: AnyBatch, *, burn_in: ArrayLike = 0
     ) -> LearnerState:
         """Learn for one epoch."""
         epoch, start = state.memory, stack_kraus(state.model.kraus)
         manifold = Stiefel(*start.shape[-2:], retraction=self.retraction)
         optimizer = rosm(manifold, self.step_size * self.decay**epoch, momentum=self.momentum)
 
-        def update(key: PRNGKeyArray, state: LearnerState, batch: Batch) -> LearnerState:
+        def update(key: PRNGKeyArray, state: LearnerState, batch: AnyBatch) -> LearnerState:
             model, point = state.model, stack_kraus(state.model.kraus)
             value, ascent = mean_log_likelihood_and_gradient(
                 model, batch, burn_in, detach_burn_in=True

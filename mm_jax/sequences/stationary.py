@@ -5,6 +5,7 @@ from jax import lax
 from jaxtyping import Array, Inexact
 
 from mm_jax.geometry.linalg import matmul
+from mm_jax.sequences.controlled_models import ControlledModel
 from mm_jax.sequences.matrix_table import MatrixTable
 from mm_jax.sequences.models import HMM, PositionalHQMM, SequenceModel
 from mm_jax.sequences.systems import states_of, system_of
@@ -27,6 +28,8 @@ def stationary_state(model: SequenceModel) -> Inexact[Array, "..."]:
     """
     if isinstance(model, PositionalHQMM):
         raise ValueError("A positional model ends, so it has no stationary state.")
+    if isinstance(model, ControlledModel):
+        raise ValueError("A controlled model has no stationary state; see `control.under_policy`.")
     system = system_of(model, "liouville")
     assert isinstance(system.table, MatrixTable)
     functional = system.functional

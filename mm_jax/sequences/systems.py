@@ -1,16 +1,34 @@
 """Each kind of model as the real linear system that `recursion` runs."""
 
+import math
+
 import chex
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from mm_jax.geometry.linalg import identity_like
-from mm_jax.sequences.channels import effects, hermitian_to_real, real_liouville, real_to_hermitian
+from mm_jax.geometry.linalg import identity_like, matmul
+from mm_jax.sequences.channels.real_form import (
+    effects,
+    hermitian_to_real,
+    real_liouville,
+    real_to_hermitian,
+)
 from mm_jax.sequences.column_table import ColumnTable
+from mm_jax.sequences.controlled_models import ControlledModel
+from mm_jax.sequences.forms import checked, from_standard, kraus_form, linear_form, standard_form
 from mm_jax.sequences.kraus_table import KrausTable
 from mm_jax.sequences.matrix_table import FEW_MAPS, MatrixTable
-from mm_jax.sequences.models import HMM, HQMM, OOM, QuantumModel, SequenceModel
+from mm_jax.sequences.models import (
+    HQMM,
+    FlooredOOM,
+    GeneralModel,
+    LiouvilleHQMM,
+    QuantumModel,
+    RankOneModel,
+    SequenceModel,
+    StandardModel,
+)
 from mm_jax.sequences.recursion import System, Table
 
 _METHODS = ("auto", "liouville", "kraus", "autodiff")
@@ -59,18 +77,23 @@ def _quantum_system(model: QuantumModel, method: str, rows: int) -> System:
     )
 
 
-def _classical_system(model: HMM | OOM, rows: int) -> System:
-    operators, initial = jnp.asarray(model.operators), jnp.asarray(model.initial_state)
-    chex.assert_rank(initial, 1)
-    chex.assert_shape(operators, (None, len(initial), len(initial)))
-    dtype = jnp.result_type(float, operators, initial)
-    operators = operators.astype(dtype)[None]
+def _liouville_system(model: LiouvilleHQMM, rows: int) -> System:
+    matrices, initial, trace = linear_form(model)
+    effect = matmul(trace, matrices)
+    noise = _ROUNDINGS * jnp.finfo(effect.dtype).eps * lax.stop_gradient(effect * trace[None])
+    readouts = jnp.stack([effect, noise], axis=1)[None]
+    return System(_matrix_table(matrices[None], rows), readouts, initial, trace)
+
+
+def _classical_system(model: StandardModel | FlooredOOM, rows: int) -> System:
+    operators, initial = checked(model)[:2]
+    operators = operators if isinstance(model, ControlledModel) else operators[None]
     effect = operators.sum(axis=-2)
     return System(
         _matrix_table(operators, rows),
         readouts=jnp.stack([effect, jnp.zeros_like(effect)], axis=2),
-        initial=initial.astype(dtype),
-        functional=jnp.ones(len(initial), dtype),
+        initial=initial,
+        functional=jnp.ones_like(initial),
     )
 
 
@@ -83,17 +106,31 @@ def system_of(model: SequenceModel, method: str = "auto", rows: int = 1) -> Syst
         raise ValueError(f"method is one of {_METHODS}, got {method!r}.")
     if isinstance(model, QuantumModel):
         return _quantum_system(model, method, rows)
-    if not isinstance(model, HMM | OOM):
-        raise TypeError(f"Expected a sequence model, such as an HQMM, got {type(model).__name__}.")
+    if isinstance(model, RankOneModel):
+        return _quantum_system(kraus_form(model), method, rows)
+    model = checked(model)
     if method == "kraus":
-        raise ValueError(f"An {type(model).__name__} has no Kraus operators; use method='auto'.")
+        raise ValueError(f"This {type(model).__name__} has no Kraus operators; use method='auto'.")
+    if isinstance(model, LiouvilleHQMM):
+        return _liouville_system(model, rows)
+    if isinstance(model, GeneralModel):
+        # The recursion's gradient takes the functional for a constant.
+        return _classical_system(standard_form(linear_form(model)), rows)
+    if isinstance(model, FlooredOOM):
+        return _classical_system(model, 1)._replace(floor=jnp.asarray(model.floor))
     return _classical_system(model, rows)
 
 
 def states_of(model: SequenceModel, vectors: Array) -> Array:
     """The system's vectors as states of the model: density matrices, or the vectors themselves."""
-    if not isinstance(model, QuantumModel):
+    size = jnp.shape(model.initial_state)[-1]
+    if isinstance(model, GeneralModel):
+        return from_standard(model, vectors)
+    if isinstance(model, LiouvilleHQMM):
+        states = real_to_hermitian(vectors, math.isqrt(size)).mT.reshape(vectors.shape)
+    elif isinstance(model, QuantumModel | RankOneModel):
+        states = real_to_hermitian(vectors, size)
+    else:
         return vectors
-    states = real_to_hermitian(vectors, jnp.shape(model.initial_state)[-1])
-    is_complex = jnp.iscomplexobj(model.kraus) or jnp.iscomplexobj(model.initial_state)
+    is_complex = any(map(jnp.iscomplexobj, model))
     return states if is_complex else states.real

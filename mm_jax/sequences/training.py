@@ -8,9 +8,9 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from mm_jax.sequences.batches import Batch, as_batch
+from mm_jax.sequences.batches import AnyBatch, as_batch
 from mm_jax.sequences.learner import Learner, LearnerState
-from mm_jax.sequences.models import HQMM, PositionalHQMM, SequenceModel
+from mm_jax.sequences.models import PositionalHQMM, QuantumModel, SequenceModel
 from mm_jax.sequences.objective import mean_log_likelihood
 from mm_jax.sequences.random_models import random_like
 
@@ -69,13 +69,13 @@ def default_restarts(model: SequenceModel) -> int:
     """With one Kraus operator for each symbol, about a third of all starts stall."""
     if isinstance(model, PositionalHQMM):
         return 1
-    if isinstance(model, HQMM):
-        return 8 if model.kraus.shape[1] == 1 else 2
+    if isinstance(model, QuantumModel):
+        return 8 if model.kraus.shape[-3] == 1 else 2
     return 5
 
 
-def _batch(data: Batch | ArrayLike) -> Batch:
-    batch = data if isinstance(data, Batch) else as_batch(data)
+def _batch(data: AnyBatch | ArrayLike) -> AnyBatch:
+    batch = data if isinstance(data, AnyBatch) else as_batch(data)
     if batch.symbols.size == 0:
         raise ValueError(f"There are no symbols to fit: the data have shape {batch.symbols.shape}.")
     return batch
@@ -89,7 +89,7 @@ def _each(function: Any, restarts: Any) -> Any:
     return jax.tree.map(lambda array: array[None], result)
 
 
-def _scores(models: Any, data: Batch | ArrayLike, burn_in: ArrayLike) -> Array:
+def _scores(models: Any, data: AnyBatch | ArrayLike, burn_in: ArrayLike) -> Array:
     return _each(lambda model: mean_log_likelihood(model, _batch(data), burn_in), models)
 
 
@@ -97,7 +97,7 @@ def fit_init(
     key: PRNGKeyArray,
     learner: Learner,
     model: SequenceModel,
-    data: Batch | ArrayLike,
+    data: AnyBatch | ArrayLike,
     *,
     burn_in: ArrayLike = 0,
     restarts: int | None = None,
@@ -122,7 +122,7 @@ def fit_init(
 
 
 def start_from(
-    key: PRNGKeyArray, learner: Learner, models: Any, data: Batch | ArrayLike, burn_in: ArrayLike
+    key: PRNGKeyArray, learner: Learner, models: Any, data: AnyBatch | ArrayLike, burn_in: ArrayLike
 ) -> FitState:
     """`fit_init` from a stack of models, one for each restart."""
     current = _each(lambda model: learner.init(model, _batch(data), burn_in=burn_in), models)
@@ -134,9 +134,9 @@ def start_from(
 def fit_step(
     learner: Learner,
     state: FitState,
-    data: Batch | ArrayLike,
+    data: AnyBatch | ArrayLike,
     *,
-    validation: Batch | ArrayLike | None = None,
+    validation: AnyBatch | ArrayLike | None = None,
     burn_in: ArrayLike = 0,
 ) -> FitState:
     """One epoch of `fit`, for every restart at once. The restarts see the same minibatches.
@@ -194,9 +194,9 @@ def fit(
     key: PRNGKeyArray,
     learner: Learner,
     model: SequenceModel,
-    data: Batch | ArrayLike,
+    data: AnyBatch | ArrayLike,
     *,
-    validation: Batch | ArrayLike | None = None,
+    validation: AnyBatch | ArrayLike | None = None,
     burn_in: ArrayLike = 0,
     restarts: int | None = None,
     epochs: ArrayLike = 200,
@@ -208,8 +208,10 @@ def fit(
     Args:
         key: a random key.
         learner: a `PolarAscent`, `ROSM` or `GivensSearch` for an HQMM; `BaumWelch` for an HMM.
+            All but `GivensSearch` also learn the controlled forms.
         model: the first start. The others are random models of the same size.
         data: symbols [..., time], or a `Batch` of unequal sequences from `pack` or `as_batch`.
+            For a controlled model, give either of those the `actions`.
         validation: data that choose the epoch and the restart; by default, the training data.
         burn_in: this many symbols of each sequence are filtered but not scored.
         restarts: static; how many starts to run under `jax.vmap`. The default is 8 for an HQMM of

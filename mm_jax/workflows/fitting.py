@@ -26,6 +26,7 @@ from mm_jax.sequences.training import (
     start_from,
     unfinished,
 )
+from mm_jax.workflows.spectral_fitting import choose_context, fit_spectral
 from mm_jax.workflows.threads import alone, side_by_side
 
 MAX_CLASSES = 1000
@@ -36,7 +37,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     "states": (1, 64), "rank": (1, 64), "seed": (0, 2**31 - 1), "restarts": (1, 64),
     "epochs": (1, 10**6), "patience": (1, 10**6), "validation": (0, 0.5), "window": (2, 100_000),
     "pseudocount": (0, 10**6), "pooling": (0, 10**6), "step_size": (1e-6, 100), "decay": (0, 1),
-    "batch_size": (1, 10**6),
+    "batch_size": (1, 10**6), "context": (1, 11), "floor": (0, 1),
 }  # fmt: skip
 # With fewer pieces to hold out, they would choose the epoch by chance.
 _FEWEST_HELD_OUT = 5
@@ -62,6 +63,8 @@ class FitOptions:
     step_size: float = 0.75
     decay: float = 0.92
     batch_size: int = 20
+    context: int | None = None
+    floor: float = 0.01
 
     def __post_init__(self) -> None:
         for name, (low, high) in (LIMITS | {"burn_in": (0, self.window - 1)}).items():
@@ -160,6 +163,8 @@ def check_sizes(data: SequenceData, options: FitOptions) -> None:
             f"{data.places[0]}: {classes:,} classes, over the limit of {MAX_CLASSES:,}. If the "
             "labels are really IDs, give another --label-column, or 'none'."
         )
+    if options.model == "spectral":
+        return  # `choose_context` has its limits.
     entries = len(data.alphabet.symbols) * options.states**2
     entries *= 1 if options.model == "hmm" else options.rank
     if options.model == "positional":
@@ -234,12 +239,22 @@ def fit_each(
     width = min(width, _window(options))
     rows = _rows([job.training for job in jobs])
     validation_rows = _rows([job.validation for job in jobs])
+    symbols, context = len(data_sets[0].alphabet.symbols), None
+    if options.model == "spectral":
+        groups = [job.training for job in jobs]
+        context = choose_context(data_sets[0].places[0], groups, symbols, options.context)
 
     def fit(job: _Job, advance: Advance) -> FitResult:
         training = _padded(job.training, rows, width)
         validation = _padded(job.validation, validation_rows, width) if job.validation else None
-        key, symbols = jax.random.key(options.seed), len(data_sets[0].alphabet.symbols)
-        return train(key, options, symbols, training, validation, advance)
+        if context is None:
+            key = jax.random.key(options.seed)
+            return train(key, options, symbols, training, validation, advance)
+        size = min(options.states, symbols**context), symbols, context
+        arguments = training, validation, options.floor / symbols, options.burn_in
+        result = alone(fit_spectral, *arguments, size)(*arguments)
+        advance(1)
+        return result
 
     with closing(side_by_side(fit, jobs, advance)) as finished:
         for data, plan in zip(data_sets, plans, strict=True):

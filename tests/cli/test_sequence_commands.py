@@ -2,12 +2,13 @@ import csv
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from mm_jax.io import Alphabet, SequenceModels, load_models, save_models
-from mm_jax.sequences import processes
+from mm_jax.sequences import FlooredOOM, log_likelihood, processes, sample
 from oracles import probability
 
 
@@ -22,6 +23,7 @@ def files(tmp_path, monkeypatch):
     Path("new.fa").write_text(">=cmd()\nATTANNAT\n>b\ngcgcgca\n>empty\n")
     spins = Alphabet(tuple("012345"), missing=("-1",))
     save_models("spin.npz", SequenceModels((processes.stern_gerlach(),), spins))
+    save_models("tiger.npz", SequenceModels((processes.tiger(),), Alphabet(("L", "R"))))
 
 
 @pytest.fixture
@@ -78,6 +80,21 @@ def test_one_long_sequence_is_trained_in_windows_and_scored_whole(answer):
     assert -10 < value < 0
 
 
+@pytest.mark.slow
+def test_spectral_models_are_fitted_scored_and_sampled(answer, command):
+    clock = processes.probability_clock()
+    rows = np.asarray(sample(jax.random.key(0), clock, 500, shape=(220,)))
+    for name, part in ("train", rows[:200]), ("test", rows[200:]):
+        Path(name).write_text("\n".join("".join(map(str, row)) for row in part))
+    answer("fit", "train", "--model=spectral", "--states=6", "--out=m.npz")
+    [model] = load_models("m.npz").models
+    assert (type(model), model.operators.shape, model.floor) == (FlooredOOM, (2, 6, 6), 0.005)
+    found = np.sum(answer("score", "m.npz", "test")["log_likelihood"])
+    assert (log_likelihood(clock, rows[200:]).sum() - found) / rows[200:].size < 0.003
+    assert len(answer("sample", "m.npz", "--count=3")["sequences"]) == 3
+    assert answer("evaluate", "at.fa", "gc.fa", "--model=spectral", "--folds=2")["accuracy"] > 0.98
+
+
 def test_evaluate_prints_a_confusion_matrix_and_a_baseline(answer, command):
     arguments = "evaluate", "at.fa", "gc.fa", "--model=hmm", "--states=1", "--folds=3"
     result = answer(*arguments)
@@ -102,6 +119,11 @@ def test_evaluate_prints_a_confusion_matrix_and_a_baseline(answer, command):
         ("fit at.fa --states=64 --rank=64 --model=positional", "limit"),
         ("fit at.fa --burn-in=50", "no symbol to learn"),
         ("fit at.fa --alphabet=AA", "distinct"),
+        ("fit at.fa --model=spectral --context=6", "kinds of window"),
+        ("fit at.fa --model=spectral --window=2", "3 symbols in a row"),
+        ("fit at.fa --model=spectral --floor=2", "floor must be"),
+        ("score tiger.npz at.fa", "controlled model"),
+        ("sample tiger.npz", "controlled model"),
         ("sample spin.npz --prefix=01", "impossible"),
         ("sample spin.npz --prefix=7", "not in the alphabet"),
         ("sample spin.npz --label=x", "no class"),

@@ -7,8 +7,8 @@ import pytest
 
 from mm_jax.io import Alphabet, InputError, SequenceModels, load_models, save_models
 from mm_jax.io.writing import replacing
-from mm_jax.sequences import log_likelihood, processes
-from oracles import some_hmm, some_hqmm
+from mm_jax.sequences import OOM, FlooredOOM, log_likelihood, processes
+from oracles import all_probabilities, one_of_each_kind, some_hmm, some_hqmm
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 COIN = Alphabet(("H", "T"), missing=("?",), separator="")
@@ -41,6 +41,30 @@ def test_version_1_files_open(kind, expected):
     assert (saved.alphabet, saved.labels, saved.counts) == (COIN, ("coin",), (7,))
     found = np.exp(log_likelihood(saved.models[0], saved.alphabet.encode("HHT")))
     np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_every_kind_makes_a_round_trip_and_is_checked(tmp_path, x64):
+    models = [*one_of_each_kind(np.random.default_rng(0), 3, 2).values()]
+    for model in *models, FlooredOOM(*processes.jaeger_clock(), 0.01):
+        save_models(tmp_path / "m.npz", SequenceModels((model,), COIN))
+        jax.tree.map(
+            np.testing.assert_array_equal, load_models(tmp_path / "m.npz").models[0], model
+        )
+        for name, array in model._asdict().items():
+            spoiled = model._replace(**{name: -2 * np.asarray(array)})
+            with pytest.raises(ValueError, match=r"identity|density|add up|positive|floor"):
+                save_models(tmp_path / "m.npz", SequenceModels((spoiled,), COIN))
+
+
+def test_the_family_s_first_file_opens():
+    """It holds the clock or the tiger as each further kind. Never write it again."""
+    saved = load_models(FIXTURES / "family_version_1.npz")
+    assert [type(model).__name__ for model in saved.models] == list(saved.labels)
+    tables = [
+        all_probabilities(OOM(*m[:2]) if isinstance(m, FlooredOOM) else m, 3) for m in saved.models
+    ]
+    found = [table[8] if len(table) == 15 else table[7] for table in tables]
+    np.testing.assert_allclose(found, [0.00186152362] * 4 + [0.3725] * 5, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
-"""Representations of quantum states and channels."""
+"""Quantum states and channels in real numbers, as the recursion runs them."""
+
+import math
 
 import jax.numpy as jnp
 from jax import lax
@@ -31,6 +33,18 @@ def real_liouville(kraus: Inexact[Array, "*batch rank n n"]) -> Float[Array, "*b
     crossed = einsum("...wil,...wkj->...ikjl", turned, parts)
     size = kraus.shape[-1] ** 2
     return (straight + crossed).reshape(*kraus.shape[:-3], size, size)
+
+
+def liouville_to_real(liouville: Inexact[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
+    """`real_liouville` from the matrix on stacked columns, if it keeps states Hermitian."""
+    blocks = liouville.reshape(*liouville.shape[:-2], *[math.isqrt(liouville.shape[-1])] * 4)
+    real = blocks.real.swapaxes(-1, -2) + blocks.imag
+    return real.swapaxes(-3, -4).reshape(liouville.shape)
+
+
+def complex_to_real(matrix: Inexact[Array, "*batch m n"]) -> Float[Array, "*batch 2*m 2*n"]:
+    """[[Re, -Im], [Im, Re]], which acts on (Re x, Im x) as the matrix does on x."""
+    return jnp.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
 
 
 def effects(kraus: Inexact[Array, "*batch rank n n"]) -> Inexact[Array, "*batch n n"]:

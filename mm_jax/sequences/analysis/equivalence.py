@@ -1,0 +1,143 @@
+"""Whether two models define one process, and the smallest model that defines it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Int
+
+from mm_jax.geometry.lapack import one_at_a_time
+from mm_jax.geometry.linalg import einsum, matmul
+from mm_jax.geometry.smooth import reciprocal
+from mm_jax.sequences.channels.factors import default_tolerance
+from mm_jax.sequences.controlled_models import ControlledOOM
+from mm_jax.sequences.forms import Linear, between, inexact, standard_form, stationary_form
+from mm_jax.sequences.models import OOM, SequenceModel, channel_count, symbol_count
+from mm_jax.sequences.subspaces import invariant_basis
+
+_triangular_factor = one_at_a_time(lambda matrix: jnp.linalg.qr(matrix, mode="r"))
+
+
+class Comparison(NamedTuple):
+    """The result of `same_process`. Outside `jax.jit`, it is true if `same` is.
+
+    Attributes:
+        same: whether no difference is over the tolerance.
+        differences: for each length from 0, |P - Q| / |P + Q|, in the Euclidean norm over all
+            sequences of that length.
+
+    Example:
+        >>> from mm_jax.sequences.processes import jaeger_clock, probability_clock
+        >>> float(same_process(jaeger_clock(), probability_clock()).differences[1])
+        0.19
+    """
+
+    same: Array
+    differences: Array
+
+    def __bool__(self) -> bool:
+        return bool(self.same)
+
+
+@jax.jit
+def same_process(
+    first: SequenceModel, second: SequenceModel, *, tolerance: ArrayLike | None = None
+) -> Comparison:
+    """Whether two models, of any kinds and sizes, give every sequence the same probability.
+
+    Linear models of d and e dimensions agree everywhere if they do on sequences shorter than d + e.
+    Those are not listed: the states after all sequences of one length are kept as a triangular
+    matrix with the same inner products, so each length costs one QR decomposition.
+
+    Args:
+        first: any model but a positional or a floored one.
+        second: another, with the same symbols and actions.
+        tolerance: for `Comparison.differences`; by default 7e-5 in float32 and 4e-10 in float64.
+
+    Example:
+        >>> from mm_jax.sequences import hmm_to_hqmm
+        >>> from mm_jax.sequences.processes import mixing_hmm
+        >>> bool(same_process(mixing_hmm(), hmm_to_hqmm(mixing_hmm())))
+        True
+    """
+    one, other = stationary_form(first), stationary_form(second)
+    alphabets = [(channel_count(model), symbol_count(model)) for model in (first, second)]
+    if alphabets[0] != alphabets[1]:
+        raise ValueError(
+            f"The models' (actions, symbols) differ: {alphabets[0]} and {alphabets[1]}."
+        )
+    tolerance = default_tolerance(
+        tolerance, min(one.initial, other.initial, key=lambda x: x.itemsize)
+    )
+    arrays = inexact(*one, *other)
+    one, other = Linear(*arrays[:3]), Linear(*arrays[3:])
+    split, size = len(one.initial), len(one.initial) + len(other.initial)
+
+    def lengthen(states: Array, _: None) -> tuple[Array, Array]:
+        parts = list(zip((one, other), jnp.split(states, [split], axis=1), strict=True))
+        p, q = (matmul(part, model.functional) for model, part in parts)
+        difference, total = jnp.linalg.norm(p - q), jnp.linalg.norm(p + q)
+        following = [einsum("yij,wj->ywi", model.operators, part) for model, part in parts]
+        states = _triangular_factor(jnp.concatenate(following, axis=2).reshape(-1, size))
+        return states * reciprocal(jnp.abs(states).max()), difference / total
+
+    start = jnp.pad(jnp.concatenate([one.initial, other.initial])[None], ((0, size - 1), (0, 0)))
+    _, differences = lax.scan(lengthen, start, length=size)
+    return Comparison((differences <= tolerance).all(), differences)
+
+
+@jax.jit
+def _reduced(model: SequenceModel, tolerance: ArrayLike | None) -> tuple[Linear, Array]:
+    """Keep what can be reached, and of that what can be observed, in the leading dimensions."""
+    operators, initial, functional = stationary_form(model)
+    tolerance = default_tolerance(tolerance, initial)
+    finite = jnp.isfinite(operators.sum() + initial.sum() + functional.sum())
+    for _ in range(2):
+        basis, rank = invariant_basis(operators, initial[None], tolerance)
+        # Transposing the model exchanges the reachable with the observable.
+        operators = between(basis.T, operators, basis).mT
+        initial, functional = matmul(functional, basis), matmul(initial, basis)
+    return Linear(operators, initial, functional), jnp.where(finite, rank, -1)
+
+
+def hankel_rank(model: SequenceModel, *, tolerance: ArrayLike | None = None) -> Int[Array, ""]:
+    """The rank of the infinite Hankel matrix: the dimension of the process (thesis, Remark 4).
+
+    Args:
+        model: any model but a positional or a floored one.
+        tolerance: a direction counts if one step, from a unit vector, leads this far into it, as a
+            share of the operators' size; by default 7e-5 in float32 and 4e-10 in float64.
+
+    Example:
+        >>> from mm_jax.sequences.processes import monras
+        >>> print(hankel_rank(monras()))
+        3
+    """
+    return _reduced(model, tolerance)[1]
+
+
+def minimal_oom(
+    model: SequenceModel, *, states: int | None = None, tolerance: ArrayLike | None = None
+) -> OOM | ControlledOOM:
+    """An OOM of the same process whose dimension is the `hankel_rank` (Thon and Jaeger, 2015).
+
+    Args:
+        model: any model but a positional or a floored one.
+        states: static; the result's dimension, which under `jax.jit` must be given. Below the rank
+            the result is NaN.
+        tolerance: as for `hankel_rank`.
+
+    Example:
+        >>> from mm_jax.sequences.processes import probability_clock
+        >>> minimal_oom(probability_clock()).operators.shape
+        (2, 3, 3)
+    """
+    (operators, initial, functional), rank = _reduced(model, tolerance)
+    states = max(int(rank), 1) if states is None else states
+    if not 1 <= states <= len(initial):
+        raise ValueError(f"states must be from 1 to the model's {len(initial)}, got {states}.")
+    operators = jnp.where((rank > 0) & (rank <= states), operators[:, :states, :states], jnp.nan)
+    if actions := channel_count(model):
+        operators = operators.reshape(actions, -1, states, states)
+    return standard_form(Linear(operators, initial[:states], functional[:states]))

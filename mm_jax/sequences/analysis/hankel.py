@@ -1,0 +1,72 @@
+"""The probabilities of all short sequences."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from mm_jax.geometry.linalg import einsum, matmul
+from mm_jax.sequences.forms import stationary_form
+from mm_jax.sequences.models import SequenceModel, channel_count, symbol_count
+
+MAX_NUMBERS = 2**27
+
+
+def require_enumerable(letters: int, length: int, each: int = 1) -> None:
+    """Refuse to hold this many numbers for every word of a length."""
+    if not 0 <= length <= 27 or letters**length * each > MAX_NUMBERS:
+        raise ValueError(
+            f"Cannot list all {letters}^{length} sequences: a length must be from 0 to 27, and "
+            f"they may take {MAX_NUMBERS:,} numbers."
+        )
+
+
+def states_by_length(operators: Array, initial: Array, length: int) -> list[Array]:
+    """The unnormalised state after every word of each length up to this, in dictionary order."""
+    require_enumerable(len(operators), length, len(initial))
+    levels = [initial[None]]
+    for _ in range(length):
+        levels.append(einsum("yij,wj->wyi", operators, levels[-1]).reshape(-1, len(initial)))
+    return levels
+
+
+def _functionals_by_length(operators: Array, functional: Array, length: int) -> list[Array]:
+    require_enumerable(len(operators), length, len(functional))
+    levels = [functional[None]]
+    for _ in range(length):
+        levels.append(einsum("wi,yij->ywj", levels[-1], operators).reshape(-1, len(functional)))
+    return levels
+
+
+def sequence_probabilities(model: SequenceModel, length: int) -> Float[Array, "..."]:
+    """The table P[y_1, ..., y_t] of all sequences of a static length, negative entries included.
+
+    For a controlled model it is P[a_1, y_1, ..., a_t, y_t], the probability given the actions.
+
+    Example:
+        >>> from mm_jax.sequences.processes import probability_clock
+        >>> float(sequence_probabilities(probability_clock(), 3)[0, 0, 1])
+        0.00186
+    """
+    operators, initial, functional = stationary_form(model)
+    require_enumerable(len(operators), length)
+    states = states_by_length(operators, initial, length // 2)[-1]
+    functionals = _functionals_by_length(operators, functional, length - length // 2)[-1]
+    axes = [count for count in (channel_count(model), symbol_count(model)) if count is not None]
+    return matmul(states, functionals.T).reshape(axes * length)
+
+
+def hankel_matrix(model: SequenceModel, past: int, future: int) -> Float[Array, "past future"]:
+    """H[u, v] = P(u and then v), for all words up to these static lengths (thesis, section 5.1).
+
+    Words are ordered by length and then as in a dictionary, from the empty one. A controlled
+    model's letters are action * symbols + symbol. The thesis divides each row by P(u), which may be
+    zero.
+
+    Example:
+        >>> from mm_jax.sequences.processes import mixing_hmm
+        >>> hankel_matrix(mixing_hmm(), 1, 1).tolist()
+        [[1.0, 1.0, 0.0], [1.0, 0.625, 0.375], [0.0, 0.0, 0.0]]
+    """
+    operators, initial, functional = stationary_form(model)
+    require_enumerable(len(operators), past + future)
+    states = jnp.concatenate(states_by_length(operators, initial, past))
+    return matmul(states, jnp.concatenate(_functionals_by_length(operators, functional, future)).T)

@@ -1,0 +1,83 @@
+"""Factors of positive semidefinite matrices, with finite derivatives at repeated eigenvalues."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from mm_jax.geometry.lapack import eigh
+from mm_jax.geometry.linalg import adjoint, hermitian_part, matmul
+from mm_jax.geometry.smooth import reciprocal
+
+
+def default_tolerance(tolerance: ArrayLike | None, like: Array) -> ArrayLike:
+    """Well above what rounding errors add up to: 7e-5 in float32, and 4e-10 in float64."""
+    return float(jnp.finfo(like.dtype).eps) ** 0.6 if tolerance is None else tolerance
+
+
+def _decompose(matrix: Array) -> tuple[Array, Array, Array]:
+    """Falling eigenvalues, with those that rounding explains made zero; vectors; that rounding."""
+    values, vectors = eigh(hermitian_part(matrix))
+    roundings = 8 * matrix.shape[-1] ** 0.5 * float(jnp.finfo(matrix.dtype).eps)
+    noise = roundings * jnp.abs(values).max(axis=-1, keepdims=True)
+    return jnp.where(values <= noise, 0, values)[..., ::-1], vectors[..., ::-1], noise
+
+
+def _change_of_root(values: Array, vectors: Array, tangent: Array) -> tuple[Array, Array]:
+    """The tangent in the eigenbasis, and the weights that make it the square root's."""
+    roots = jnp.sqrt(values)
+    change = matmul(adjoint(vectors), matmul(hermitian_part(tangent), vectors))
+    return change, reciprocal(roots[..., :, None] + roots[..., None, :])
+
+
+@jax.custom_jvp
+def _factor(matrix: Array) -> Array:
+    values, vectors, _ = _decompose(matrix)
+    return vectors * jnp.sqrt(values)[..., None, :].astype(vectors.dtype)
+
+
+@_factor.defjvp
+def _factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Equal eigenvalues leave their vectors free, so those move as the square root does. The
+    # derivative of F F^H is right either way.
+    values, vectors, noise = _decompose(primals[0])
+    change, tied = _change_of_root(values, vectors, tangents[0])
+    roots, gaps = jnp.sqrt(values)[..., None, :], values[..., None, :] - values[..., :, None]
+    close = jnp.abs(gaps) <= jnp.sqrt(noise * values[..., :1])[..., None] / 8
+    weights = jnp.where(close, tied, roots * reciprocal(gaps)).astype(vectors.dtype)
+    return vectors * roots.astype(vectors.dtype), matmul(vectors, weights * change)
+
+
+@jax.jit
+def eigen_factor(matrix: Array) -> Array:
+    """F with F F^H = M: eigenvectors times the roots of their eigenvalues, the largest first.
+
+    The largest entry of each column is real and positive, and columns past the rank are zero.
+    """
+    factor = _factor(matrix)
+    # Entries of equal size are common, and rounding must not choose among them.
+    sizes = jnp.abs(jax.lax.stop_gradient(factor))
+    first = jnp.argmax(sizes >= 0.999 * sizes.max(axis=-2, keepdims=True), axis=-2, keepdims=True)
+    pivots = jnp.take_along_axis(factor, first, axis=-2)
+    pivots = jnp.where(pivots == 0, 1, pivots)
+    return factor * (pivots.conj() / jnp.abs(pivots).astype(factor.dtype))
+
+
+@jax.custom_jvp
+def hermitian_root(matrix: Array) -> Array:
+    """The positive semidefinite square root."""
+    values, vectors, _ = _decompose(matrix)
+    return matmul(vectors * jnp.sqrt(values)[..., None, :].astype(vectors.dtype), adjoint(vectors))
+
+
+@hermitian_root.defjvp
+def _hermitian_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    values, vectors, _ = _decompose(primals[0])
+    change, weights = _change_of_root(values, vectors, tangents[0])
+    moved = matmul(vectors, matmul(weights.astype(change.dtype) * change, adjoint(vectors)))
+    return hermitian_root(primals[0]), moved
+
+
+def rebuilds(factor: Array, matrix: Array, tolerance: ArrayLike | None) -> Array:
+    """Whether F F^H = M, which fails unless M is Hermitian and positive semidefinite."""
+    error = jnp.abs(matmul(factor, adjoint(factor)) - matrix).max(axis=(-2, -1))
+    return error <= default_tolerance(tolerance, matrix) * jnp.abs(matrix).max(axis=(-2, -1))

@@ -1,0 +1,114 @@
+"""Exact probabilities in a network of finite length."""
+
+import math
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from mm_jax.geometry.linalg import matmul
+from mm_jax.geometry.smooth import reciprocal
+from mm_jax.sequences.batches import as_batch, as_indices
+from mm_jax.sequences.channels.real_form import hermitian_to_real
+from mm_jax.sequences.controlled_models import ControlledGeneralOOM, ControlledHQMM, ControlledOOM
+from mm_jax.sequences.forms import linear_form, split_complex
+from mm_jax.sequences.likelihood import table_indices
+from mm_jax.sequences.models import MISSING
+from mm_jax.sequences.networks.kinds import LPS, BornMachine, Network, checked_network
+from mm_jax.sequences.networks.rewriting import to_lps
+from mm_jax.sequences.recursion import System
+from mm_jax.sequences.systems import system_of
+
+
+def _unnormalized(
+    network: Network, has_actions: bool
+) -> tuple[ControlledHQMM | ControlledOOM, Array]:
+    """The cores as a model, and the functionals [2, d] of a weight's real and imaginary parts."""
+    cores, initial, final = to_lps(network) if isinstance(network, BornMachine) else network
+    cores = cores if has_actions else cores[None]
+    if isinstance(network, BornMachine | LPS):
+        real = hermitian_to_real(final)
+        return ControlledHQMM(cores, initial), jnp.stack([real, jnp.zeros_like(real)])
+    operators, initial, real = linear_form(ControlledGeneralOOM(cores, initial, final))
+    imaginary = split_complex(1j * final) if jnp.iscomplexobj(final) else jnp.zeros_like(real)
+    return ControlledOOM(operators, initial), jnp.stack([real, imaginary])
+
+
+def _contract(system: System, indices: Array) -> tuple[Array, Array]:
+    """Each row's last state, as a vector of moderate size and a power of two to multiply it by."""
+    apply = system.table.forward(system.readouts)
+
+    def step(carry: tuple[Array, Array], indices: Array) -> tuple[tuple[Array, Array], None]:
+        states = apply(indices, carry[0])[0]
+        # A power of two rounds nothing, and its exponents add up exactly however long the chain.
+        exponents = jnp.frexp(lax.stop_gradient(jnp.abs(states).max(axis=1)))[1]
+        scales = jnp.ldexp(jnp.ones(len(states), states.dtype), -exponents)
+        return (states * scales[:, None], carry[1] + exponents), None
+
+    start = jnp.tile(system.initial, (len(indices), 1)), jnp.zeros(len(indices), jnp.int32)
+    return lax.scan(step, start, indices.T)[0]
+
+
+def chain_log_probability(
+    network: Network,
+    symbols: ArrayLike,
+    *,
+    actions: ArrayLike | None = None,
+    length: int | None = None,
+) -> Float[Array, "..."]:
+    """ln(weight / Z), where Z adds up the weights of all sequences of the chain's length.
+
+    A sequence whose weight is zero, or for an `MPS` of the wrong sign, gives minus infinity. A
+    chain with Z = 0 gives NaN. The conditionals of the thesis' equation 7.3 are differences of two.
+
+    Args:
+        network: any network. Without `actions`, an extra axis of its cores is the position.
+        symbols: integers [..., time]. `MISSING` is summed out; any other out of range gives NaN.
+        actions: integers [..., length]; Z is then that of these actions.
+        length: static; of the chain, whose symbols after the first `time` are summed out. By
+            default it is the number of actions or positions, or else `time`.
+
+    Returns:
+        The natural logarithm for each sequence, [...].
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences.networks import MPS
+        >>> network = MPS(jnp.array([[[1.0]], [[3.0]]]), jnp.ones(1), jnp.ones(1))
+        >>> float(jnp.exp(chain_log_probability(network, jnp.array([1, 0]), length=1000)))
+        0.1875
+    """
+    (network, has_actions), symbols = checked_network(network), as_indices("symbols", symbols)
+    *leading, time = symbols.shape
+    if actions is None:
+        count = len(network.cores) if has_actions else time if length is None else length
+        actions = jnp.arange(count) if has_actions else jnp.zeros(count, jnp.int32)
+    elif not has_actions:
+        raise ValueError("The network's cores have no axis of actions.")
+    actions = as_indices("actions", actions)
+    steps = actions.shape[-1]
+    if time > steps or length not in (None, steps):
+        raise ValueError(f"A chain of {steps} cannot have {time} symbols and length {length}.")
+
+    model, functionals = _unnormalized(network, has_actions)
+    system = system_of(model)
+
+    def weigh(symbols: Array) -> tuple[Array, Array]:
+        indices, invalid = table_indices(model, as_batch(symbols, actions=actions))
+        states, exponents = _contract(system, indices)
+        parts = jnp.where(
+            invalid.any(axis=1, keepdims=True), jnp.nan, matmul(states, functionals.T)
+        )
+        shape = symbols.shape[:-1]
+        parts = jnp.broadcast_to(parts.reshape(*shape, 2), (*leading, 2))
+        return parts, jnp.broadcast_to(exponents.reshape(shape), leading)
+
+    padding = [(0, 0)] * len(leading) + [(0, steps - time)]
+    weight, exponent = weigh(jnp.pad(symbols, padding, constant_values=MISSING))
+    total, total_exponent = weigh(jnp.full_like(actions, MISSING))
+    # Re(weight / Z), without squaring a Z that may be tiny.
+    scale = reciprocal(lax.stop_gradient(jnp.abs(total).max(axis=-1, keepdims=True)))
+    weight, total = weight * scale, total * scale
+    ratio = jnp.sum(weight * total, axis=-1) / jnp.sum(total**2, axis=-1)
+    shift = (exponent - total_exponent).astype(ratio.dtype) * math.log(2)
+    return jnp.where(ratio <= 0, -jnp.inf, jnp.log(jnp.where(ratio <= 0, 1, ratio)) + shift)

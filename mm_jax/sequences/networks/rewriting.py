@@ -1,0 +1,119 @@
+"""Networks and models as networks of another kind, with the same probabilities at every length."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Inexact
+
+from mm_jax.geometry.linalg import einsum, identity_like
+from mm_jax.sequences.analysis.hankel import require_enumerable
+from mm_jax.sequences.channels.real_form import hermitian_to_real, real_liouville
+from mm_jax.sequences.controlled_models import POMDP
+from mm_jax.sequences.conversions import to_hqmm
+from mm_jax.sequences.forms import checked, inexact, linear_form
+from mm_jax.sequences.models import HMM, GeneralModel, SequenceModel
+from mm_jax.sequences.networks.kinds import (
+    LPS,
+    MPS,
+    BornMachine,
+    Network,
+    NonNegativeMPS,
+    checked_network,
+)
+
+
+def to_lps(source: Network | SequenceModel) -> LPS:
+    """The `LPS` of a Born machine, a non-negative MPS, or a model that `to_hqmm` takes.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> to_lps(BornMachine(jnp.ones((4, 3, 3)), jnp.ones(3), jnp.ones(3))).cores.shape
+        (4, 1, 3, 3)
+    """
+    if not isinstance(source, Network):
+        kraus, state = to_hqmm(source)
+        return LPS(kraus, state, identity_like(state))
+    network, has_actions = checked_network(source)
+    cores, initial, final = network
+    if isinstance(network, BornMachine):
+        return LPS(cores[..., None, :, :], *(jnp.outer(end, end.conj()) for end in network[1:]))
+    if isinstance(network, NonNegativeMPS):
+        kraus, state = to_hqmm((POMDP if has_actions else HMM)(cores, initial))
+        return LPS(kraus, state, jnp.diag(final).astype(state.dtype))
+    if isinstance(network, MPS):
+        raise TypeError("An MPS need not have an LPS.")
+    return network
+
+
+def to_mps(source: Network | SequenceModel) -> MPS | NonNegativeMPS:
+    """The `MPS` of any network or linear model; a non-negative one for an HMM or a POMDP.
+
+    What is quantum gets a real MPS of n^2 dimensions (thesis, equation 7.6).
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> to_mps(BornMachine(jnp.ones((4, 3, 3)), jnp.ones(3), jnp.ones(3))).cores.shape
+        (4, 9, 9)
+    """
+    if isinstance(source, MPS | NonNegativeMPS):
+        return checked_network(source)[0]
+    if isinstance(source, Network):
+        cores, initial, final = to_lps(source)
+        return MPS(real_liouville(cores), hermitian_to_real(initial), hermitian_to_real(final))
+    arrays = checked(source) if isinstance(source, GeneralModel) else linear_form(source)
+    return (NonNegativeMPS if isinstance(source, HMM | POMDP) else MPS)(*arrays)
+
+
+def block(network: Network, size: int) -> Network:
+    """The uniform network whose symbols are words of a static size, in dictionary order.
+
+    A network of period k has no limit, but its blocks of k have one (thesis, section 7.1).
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> block(MPS(jnp.ones((4, 3, 3)), jnp.ones(3), jnp.ones(3)), 2).cores.shape
+        (16, 3, 3)
+    """
+    network, has_actions = checked_network(network)
+    if has_actions or size < 1:
+        raise ValueError("Only a uniform network without actions has blocks, of size 1 or more.")
+    single: Any = network.cores if isinstance(network, LPS) else network.cores[:, None]
+    symbols, rank, states, _ = single.shape
+    require_enumerable(symbols * rank, size, states**2)
+    cores = single
+    for _ in range(size - 1):
+        products = einsum("zvij,ywjk->yzwvik", single, cores)
+        cores = products.reshape(len(cores) * symbols, -1, states, states)
+    return network._replace(cores=cores if isinstance(network, LPS) else cores[:, 0])
+
+
+def stack_cores(cores: Sequence[ArrayLike]) -> tuple[Inexact[Array, "..."], Inexact[Array, " n"]]:
+    """Cores with unequal bonds as one array, padded with zeros (thesis, equation 7.1).
+
+    Args:
+        cores: one [symbol, bond after, bond before] for each position, with an axis of ranks after
+            the symbol's for an `LPS`. The two outer bonds are 1.
+
+    Returns:
+        The cores, and the vector that is both boundaries. For an `LPS`, take `jnp.diag` of it.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> cores, end = stack_cores([jnp.ones((4, 3, 1)), jnp.ones((4, 1, 3))])
+        >>> MPS(cores, end, end).cores.shape
+        (2, 4, 3, 3)
+    """
+    arrays = inexact(*cores)
+    shapes = [array.shape for array in arrays]
+    if {len(shape) for shape in shapes} not in ({3}, {4}) or len(
+        {shape[0] for shape in shapes}
+    ) > 1:
+        raise ValueError(f"Each core must be [symbol, bond, bond] over one alphabet, got {shapes}.")
+    if [1, *(shape[-2] for shape in shapes)] != [*(shape[-1] for shape in shapes), 1]:
+        raise ValueError(f"Each core's bonds must meet the next's, and end in 1, got {shapes}.")
+    whole = [max(sizes) for sizes in zip(*shapes, strict=True)]
+    blank = jnp.zeros(whole, arrays[0].dtype)
+    padded = [lax.dynamic_update_slice(blank, array, (0,) * array.ndim) for array in arrays]
+    return jnp.stack(padded), jnp.zeros(whole[-1], blank.dtype).at[0].set(1)

@@ -1,0 +1,145 @@
+"""An OOM from one pass of counting and one singular value decomposition."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from mm_jax.geometry.lapack import svd
+from mm_jax.geometry.linalg import einsum, matmul
+from mm_jax.geometry.smooth import reciprocal
+from mm_jax.sequences.batches import Batch, ControlledBatch, as_batch
+from mm_jax.sequences.channels.factors import default_tolerance
+from mm_jax.sequences.forms import Linear, standard_form
+from mm_jax.sequences.models import MISSING, OOM
+
+MAX_WINDOWS = 2**24
+# Added to each word's count where it is scaled by its frequency, so that rare ones do not dominate.
+_DAMPING = 5
+
+
+class Spectral(NamedTuple):
+    """The result of `spectral_oom`.
+
+    Attributes:
+        model: the `OOM`. It is NaN if the data hold no whole window, or a symbol out of range.
+        singular_values: of the scaled Hankel matrix, from 1 down. As many stand clear of the rest
+            as the process has dimensions, if the data and the context suffice.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> alternating = jnp.arange(9000) % 2
+        >>> spectral_oom(alternating, states=2, symbols=2, context=1).singular_values.tolist()
+        [1.00, 1.00]
+    """
+
+    model: OOM
+    singular_values: Array
+
+
+class Counts(NamedTuple):
+    """How often each word occurs, in dictionary order."""
+
+    windows: Array  # [past, symbol, future]
+    openings: Array  # [future]: at the start of a sequence
+
+
+@partial(jax.jit, static_argnames=("symbols", "context"))
+def count_windows(batch: Batch, symbols: int, context: int) -> Counts:
+    """Count the words that lie within one sequence and miss no symbol."""
+    if min(symbols, context) < 1 or context > 12 or symbols ** (2 * context + 1) > MAX_WINDOWS:
+        raise ValueError(
+            f"symbols and context must be at least 1, with symbols^(2 context + 1) at most "
+            f"{MAX_WINDOWS:,}, got {symbols} and {context}."
+        )
+    time = batch.symbols.shape[1]
+    invalid = (batch.positions >= 0) & ((batch.symbols < MISSING) | (batch.symbols >= symbols))
+
+    def count(length: int, ends: Array) -> Array:
+        padded = jnp.pad(batch.symbols, ((0, 0), (length - 1, 0)))
+        codes = jnp.zeros_like(batch.symbols)
+        for offset in range(length):
+            column = padded[:, offset : offset + time]
+            codes, ends = codes * symbols + column, ends & (column >= 0)
+        # Integers, since a float32 stops counting at 2^24.
+        totals = jnp.bincount(
+            jnp.where(ends, codes, symbols**length).ravel(), length=symbols**length
+        )
+        return jnp.where(invalid.any(), jnp.nan, totals.astype(float))
+
+    windows = count(2 * context + 1, batch.positions >= 2 * context)
+    openings = count(context, batch.positions == context - 1)
+    return Counts(windows.reshape(len(openings), symbols, len(openings)), openings)
+
+
+@partial(jax.jit, static_argnames="states")
+def from_counts(counts: Counts, states: int, cutoff: ArrayLike) -> Spectral:
+    """The decomposition, and the model in the coordinates that it gives."""
+    words, total = len(counts.openings), counts.windows.sum()
+    if not 1 <= states <= words:
+        raise ValueError(f"states must be from 1 to symbols^context = {words}, got {states}.")
+    shifted = counts.windows / total
+    hankel = shifted.reshape(words, words, -1).sum(axis=2)
+    past, future = hankel.sum(axis=1), hankel.sum(axis=0)
+    rows, columns = ((each + _DAMPING / total)[:, None] ** -0.5 for each in (past, future))
+    # The constant is the first feature of both, which makes probabilities add up to exactly 1.
+    # The SVD finds the others in what is left.
+    left, values, right = svd(jnp.nan_to_num(rows * (hankel - jnp.outer(past, future)) * columns.T))
+    leading = values[: states - 1]
+    leading = jnp.where(leading > jnp.maximum(cutoff, default_tolerance(None, values)), leading, 0)
+
+    def features(vectors: Array, frequencies: Array, weights: Array) -> Array:
+        vectors = vectors[:, : states - 1] * weights[None]
+        centred = vectors - matmul(frequencies, vectors)[None]
+        return jnp.pad(centred, ((0, 0), (1, 0)), constant_values=1)
+
+    of_past = features(rows * left, past, reciprocal(leading))
+    of_future = features(columns * right.T, future, leading > 0)
+    operators = einsum("fi,pyf,pj->yij", of_future, shifted, of_past)
+    # A few sequences say little of how sequences start, so lean on how all windows do.
+    opening = counts.openings + words * future
+    initial = matmul(opening / opening.sum(), of_future)
+    model = standard_form(Linear(operators, initial, jnp.zeros_like(initial).at[0].set(1)))
+    assert isinstance(model, OOM)
+    values = jnp.pad(values[:-1], (1, 0), constant_values=1)
+    return Spectral(model, jnp.where(total > 0, values, jnp.nan))
+
+
+def spectral_oom(
+    data: Batch | ControlledBatch | ArrayLike,
+    *,
+    states: int,
+    symbols: int,
+    context: int = 3,
+    cutoff: ArrayLike = 0.0,
+) -> Spectral:
+    """Learn an OOM with no iteration: tau[y] = V^T H_y^T U (V^T H^T U)^-1.
+
+    H[u, v] and H_y[u, v] are the frequencies of the words u v and u y v, for u and v of length
+    `context`. U and V are the leading canonical directions of past and future. The estimate is
+    consistent, and its probabilities add up to 1, but some may be negative: score and sample with
+    `FlooredOOM(*model, floor)`.
+
+    Args:
+        data: symbols [..., time], or a `Batch`. A window with a missing symbol is left out.
+        states: static; at most symbols^context. Dimensions that the data do not support add noise.
+        symbols: static; the size of the alphabet.
+        context: static; symbols^(2 context + 1) may be at most 2^24.
+        cutoff: a dimension whose singular value is not above this is left unused.
+
+    References:
+        Hsu, Kakade and Zhang, A spectral algorithm for learning hidden Markov models, 2009.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from mm_jax.sequences import predict, spectral_oom
+        >>> model = spectral_oom(jnp.arange(9000) % 2, states=2, symbols=2, context=1).model
+        >>> predict(model, jnp.array([0])).tolist()
+        [0.000, 1.000]
+    """
+    if isinstance(data, ControlledBatch):
+        raise TypeError("Spectral learning takes no actions. Fit a ControlledHQMM or a POMDP.")
+    batch = data if isinstance(data, Batch) else as_batch(data)
+    return from_counts(count_windows(batch, symbols, context), states, cutoff)
