@@ -1,7 +1,7 @@
 """An OOM from one pass of counting and one singular value decomposition."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,8 +46,8 @@ class Counts(NamedTuple):
     openings: Array  # [future]: at the start of a sequence
 
 
-@partial(jax.jit, static_argnames=("symbols", "context"))
-def count_windows(batch: Batch, symbols: int, context: int) -> Counts:
+@partial(jax.jit, static_argnames=("symbols", "context", "dtype"))
+def count_windows(batch: Batch, symbols: int, context: int, dtype: Any = float) -> Counts:
     """Count the words that lie within one sequence and miss no symbol."""
     if min(symbols, context) < 1 or context > 12 or symbols ** (2 * context + 1) > MAX_WINDOWS:
         raise ValueError(
@@ -67,7 +67,7 @@ def count_windows(batch: Batch, symbols: int, context: int) -> Counts:
         totals = jnp.bincount(
             jnp.where(ends, codes, symbols**length).ravel(), length=symbols**length
         )
-        return jnp.where(invalid.any(), jnp.nan, totals.astype(float))
+        return jnp.where(invalid.any(), jnp.nan, totals.astype(dtype))
 
     windows = count(2 * context + 1, batch.positions >= 2 * context)
     openings = count(context, batch.positions == context - 1)
@@ -114,6 +114,7 @@ def spectral_oom(
     symbols: int,
     context: int = 3,
     cutoff: ArrayLike = 0.0,
+    dtype: Any = float,
 ) -> Spectral:
     """Learn an OOM with no iteration: tau[y] = V^T H_y^T U (V^T H^T U)^-1.
 
@@ -128,6 +129,7 @@ def spectral_oom(
         symbols: static; the size of the alphabet.
         context: static; symbols^(2 context + 1) may be at most 2^24.
         cutoff: a dimension whose singular value is not above this is left unused.
+        dtype: static; of the model.
 
     References:
         Hsu, Kakade and Zhang, A spectral algorithm for learning hidden Markov models, 2009.
@@ -142,4 +144,4 @@ def spectral_oom(
     if isinstance(data, ControlledBatch):
         raise TypeError("Spectral learning takes no actions. Fit a ControlledHQMM or a POMDP.")
     batch = data if isinstance(data, Batch) else as_batch(data)
-    return from_counts(count_windows(batch, symbols, context), states, cutoff)
+    return from_counts(count_windows(batch, symbols, context, dtype), states, cutoff)

@@ -77,7 +77,7 @@ CASES = {
     "random_controlled_hqmm": random_case(sequences.random_controlled_hqmm, PURE),
     "random_pomdp": random_case(sequences.random_pomdp, END),
     "spectral_oom": Case(
-        lambda y, cutoff: sequences.spectral_oom(y, states=2, symbols=2, context=1, cutoff=cutoff),
+        lambda y, x: sequences.spectral_oom(y, states=2, symbols=2, context=1, dtype=x.dtype),
         (ACTIONS, np.array(0.0)),
         "its data are integers",
     ),
