@@ -29,6 +29,9 @@ NAMES = (
     "eigenmaps",
     "pixel_control",
     "approximate_policy_iteration",
+    "utility_centroids",
+    "sample_centroids",
+    "motion_centroids",
 )
 
 # Named tables, each a list of rows with the same keys.

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from contract import abc_cases, behavior_cases, family_cases, manifold_cases
+from contract import abc_cases, behavior_cases, centroid_cases, family_cases, manifold_cases
 from contract.case import Case, drawn
 from mm_jax import behavior, evaluation, geometry, measures, sampling, sequences
 from mm_jax.behavior import worlds
@@ -13,7 +13,7 @@ from mm_jax.sequences import processes
 from oracles import complex_normal, some_hmm, some_hqmm
 
 PACKAGES = (behavior, worlds, evaluation, geometry, measures, sampling, sequences, processes)
-PACKAGES += family_cases.PACKAGES
+PACKAGES += family_cases.PACKAGES + centroid_cases.PACKAGES
 
 
 RECORD = "a record of arrays, which the functions' cases pass in or out"
@@ -34,6 +34,7 @@ EXEMPT = {
         ["grid_world", "grid_cells", "from_gymnasium"], "reads Python objects on the host"
     ),
     "check_mdp": "a check on the host",
+    **centroid_cases.EXEMPT,
     **dict.fromkeys(processes.__all__, CONSTANT),
     **family_cases.EXEMPT,
 }
@@ -133,6 +134,7 @@ def score_cases():
 CASES = {
     **abc_cases.CASES,
     **behavior_cases.CASES,
+    **centroid_cases.CASES,
     **dict(score_cases()),
     **manifold_cases.CASES,
     **family_cases.CASES,

@@ -1,0 +1,3 @@
+PACKAGES = ()
+CASES = {}
+EXEMPT = {}
