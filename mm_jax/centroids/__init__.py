@@ -1,0 +1,46 @@
+"""One policy from several: centroids of utilities, densities, samples and motions."""
+
+from mm_jax.centroids.barycenters import Barycenter, sample_barycenter
+from mm_jax.centroids.discrete_barycenters import discrete_barycenter
+from mm_jax.centroids.experts import generalized_mean, log_power_mean, power_mean
+from mm_jax.centroids.gaussians import (
+    Gaussian,
+    gaussian_barycenter,
+    gaussian_product,
+    mixture_moments,
+)
+from mm_jax.centroids.general import Choice, candidate_centroid, manifold_centroid
+from mm_jax.centroids.motion import Motion, motion_centroid, pullback, stochastic_motion_centroid
+from mm_jax.centroids.samples import kernel_density_centroid, mmd_centroid
+from mm_jax.centroids.utilities import (
+    mean_disadvantage,
+    objective_q_values,
+    utility_centroid,
+    utility_fusion,
+)
+
+__all__ = [
+    "Barycenter",
+    "Choice",
+    "Gaussian",
+    "Motion",
+    "candidate_centroid",
+    "discrete_barycenter",
+    "gaussian_barycenter",
+    "gaussian_product",
+    "generalized_mean",
+    "kernel_density_centroid",
+    "log_power_mean",
+    "manifold_centroid",
+    "mean_disadvantage",
+    "mixture_moments",
+    "mmd_centroid",
+    "motion_centroid",
+    "objective_q_values",
+    "power_mean",
+    "pullback",
+    "sample_barycenter",
+    "stochastic_motion_centroid",
+    "utility_centroid",
+    "utility_fusion",
+]

@@ -1,0 +1,144 @@
+"""Centroids of Gaussian policies."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from mm_jax.centroids.arguments import as_reals
+from mm_jax.centroids.barycenters import Barycenter
+from mm_jax.geometry import SPD, frechet_mean
+from mm_jax.geometry.linalg import einsum, hermitian_part, matmul
+from mm_jax.geometry.smooth import root
+from mm_jax.geometry.stacks import as_weights, unless, weighted_sum
+from mm_jax.geometry.symmetric import cholesky
+
+
+class Gaussian(NamedTuple):
+    """A mean [dimension], and a covariance matrix. If variances went in, variances come out.
+
+    Example:
+        >>> from mm_jax.centroids import mixture_moments
+        >>> mean, covariance = mixture_moments([[0], [2]], [[[1]], [[1]]])
+        >>> mean.tolist(), covariance.tolist()
+        ([1.0], [[2.0]])
+    """
+
+    mean: Array
+    covariance: Array
+
+
+def _as_gaussians(means: Any, covariances: Any) -> tuple[Array, Array]:
+    means, covariances = as_reals(means), as_reals(covariances)
+    if means.ndim != 2 or 0 in means.shape:
+        raise ValueError(f"means must be [policy, dimension], got shape {means.shape}.")
+    matrices = (*means.shape, means.shape[1])
+    if covariances.shape not in (matrices, means.shape):
+        raise ValueError(
+            f"covariances must have shape {matrices}, or {means.shape} for variances, "
+            f"got {covariances.shape}."
+        )
+    dtype = jnp.result_type(means, covariances)
+    variances = covariances if covariances.ndim == 2 else covariances.diagonal(axis1=1, axis2=2)
+    return unless(~jnp.all(variances >= 0), (means.astype(dtype), covariances.astype(dtype)))
+
+
+def _inverse(matrix: Array) -> Array:
+    factor = cholesky(matrix)[1]
+    return hermitian_part(matmul(factor.mT, factor))
+
+
+def gaussian_product(
+    means: Any, covariances: Any, *, weights: Any = None, normalize: bool = True
+) -> Gaussian:
+    """The product of experts: precision P = sum_i w_i S_i^-1, and mean P^-1 sum_i w_i S_i^-1 m_i.
+
+    Args:
+        means: [policy, dimension].
+        covariances: [policy, dimension, dimension], positive definite; or positive variances
+            [policy, dimension], for independent coordinates.
+        weights: [policy], not negative.
+        normalize: static; divide the weights by their sum, as `power_mean` does. Without that they
+            are exponents, 1 by default, and agreeing experts make a narrower product.
+
+    References:
+        Hinton, Training products of experts by minimizing contrastive divergence, 2002.
+
+    Example:
+        >>> from mm_jax.centroids import gaussian_product
+        >>> [part.tolist() for part in gaussian_product([[0], [3]], [[1], [4]])]
+        [[0.6000], [1.6000]]
+    """
+    means, covariances = _as_gaussians(means, covariances)
+    if weights is None and not normalize:
+        weights = jnp.ones_like(means[:, 0])
+    weights = as_weights(weights, means, normalize=normalize)
+    weights = unless((weights.min() < 0) | (weights.max() == 0), weights)
+    # Offsets from a point among the means lose no digits when all are far from the origin.
+    centre = weighted_sum(weights / weights.sum(), means)
+    offsets = means - centre[None]
+    if covariances.ndim == 2:
+        precisions = 1 / unless(jnp.any(covariances == 0), covariances)
+        variances = 1 / weighted_sum(weights, precisions)
+        return Gaussian(centre + variances * weighted_sum(weights, precisions * offsets), variances)
+    precisions = _inverse(covariances)
+    covariance = _inverse(weighted_sum(weights, precisions))
+    pull = einsum("p,pij,pj->i", weights, precisions, offsets)
+    return Gaussian(centre + matmul(covariance, pull), covariance)
+
+
+def mixture_moments(means: Any, covariances: Any, *, weights: Any = None) -> Gaussian:
+    """The mean m of the sum of experts, and its covariance sum_i w_i (S_i + (m_i - m)(m_i - m)^T).
+
+    The sum is no Gaussian. This is the one q that minimises sum_i w_i KL(p_i || q), as the product
+    does for KL(q || p_i). The arguments are those of `gaussian_product`, but may be singular.
+
+    Example:
+        >>> from mm_jax.centroids import mixture_moments
+        >>> [part.tolist() for part in mixture_moments([[0], [3]], [[1], [4]])]
+        [[1.5], [4.75]]
+    """
+    means, covariances = _as_gaussians(means, covariances)
+    weights = as_weights(weights, means)
+    mean = weighted_sum(weights, means)
+    offsets = means - mean[None]
+    between = offsets**2 if covariances.ndim == 2 else offsets[:, :, None] * offsets[:, None, :]
+    return Gaussian(mean, weighted_sum(weights, covariances + between))
+
+
+def gaussian_barycenter(
+    means: Any,
+    covariances: Any,
+    *,
+    weights: Any = None,
+    tolerance: ArrayLike | None = None,
+    max_steps: int = 200,
+) -> Barycenter:
+    """The `Gaussian` that minimises sum_i w_i W_2(p_i, p)^2.
+
+    The means are averaged, and the covariance solves S = sum_i w_i (S^1/2 S_i S^1/2)^1/2: it is the
+    `frechet_mean` under the Bures-Wasserstein metric, to which `tolerance` and `max_steps` go. For
+    variances, which may be zero, the standard deviations are averaged. The other arguments are
+    those of `gaussian_product`.
+
+    References:
+        Agueh and Carlier, Barycenters in the Wasserstein space, 2011.
+
+    Example:
+        >>> from mm_jax.centroids import gaussian_barycenter
+        >>> [part.tolist() for part in gaussian_barycenter([[0], [3]], [[1], [4]]).policy]
+        [[1.5], [2.25]]
+    """
+    means, covariances = _as_gaussians(means, covariances)
+    weights = as_weights(weights, means)
+    mean = weighted_sum(weights, means)
+    if covariances.ndim == 2:
+        policy = Gaussian(mean, weighted_sum(weights, root(covariances)) ** 2)
+        valid = jnp.isfinite(jnp.stack(policy)).all()
+        return Barycenter(policy, valid, jnp.int32(0), unless(~valid, jnp.zeros((), mean.dtype)))
+    space = SPD(len(mean), metric="bures_wasserstein")
+    found = frechet_mean(
+        space, covariances, weights=weights, tolerance=tolerance, max_steps=max_steps
+    )
+    converged = found.converged & jnp.isfinite(mean).all()
+    return Barycenter(Gaussian(mean, found.point), converged, found.steps, found.residual)

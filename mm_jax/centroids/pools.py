@@ -1,0 +1,92 @@
+"""Samples of several policies, as one stack."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from mm_jax.geometry import Manifold, Product
+from mm_jax.geometry.manifold import Point
+from mm_jax.geometry.stacks import as_point, as_weights, count, real_dtype, take, unless
+
+
+class Pool(NamedTuple):
+    """Padding has a mass of zero, and repeats a real sample so that it is on the manifold."""
+
+    samples: Point  # [policy, sample, ...]
+    masses: Array  # [policy, sample]; each policy's sum to 1
+    weights: Array  # [policy]; NaN for bad input
+
+    def points(self) -> Point:
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), self.samples)
+
+    def mixture(self) -> Array:
+        """The weight of each of `points` in the sum of experts."""
+        return (self.weights[:, None] * self.masses).ravel()
+
+
+def padded(stacks: Sequence[Point], axis: int = 0) -> Point:
+    """Stack arrays, or pytrees of them, that differ in the length of one axis."""
+
+    def together(*leaves: Array) -> Array:
+        longest = max(leaf.shape[axis] for leaf in leaves)
+
+        def pad(leaf: Array) -> Array:
+            return jnp.pad(
+                leaf, [(0, (i == axis) * (longest - size)) for i, size in enumerate(leaf.shape)]
+            )
+
+        return jnp.stack([pad(leaf) for leaf in leaves])
+
+    return jax.tree.map(together, *stacks)
+
+
+def _require_points(manifold: Manifold, name: str, stack: Point, axes: str) -> None:
+    point = jax.eval_shape(lambda: manifold.random(jax.random.key(0)))
+    wanted = [leaf.shape for leaf in jax.tree.leaves(point)]
+    shapes, rank = [leaf.shape for leaf in jax.tree.leaves(stack)], len(axes.split())
+    leading = {shape[:rank] for shape in shapes}
+    if [shape[rank:] for shape in shapes] != wanted or len(leading) > 1:
+        raise ValueError(
+            f"{name} must be [{axes}] and then a point of {manifold}, which is "
+            f"{' and '.join(map(str, wanted))}; got {' and '.join(map(str, shapes))}."
+        )
+
+
+def as_pool(manifold: Manifold, samples: Any, weights: Any, counts: Any) -> Pool:
+    """From a list of one stack for each policy, or from [policy, sample, ...]."""
+    if isinstance(samples, list if isinstance(manifold, Product) else list | tuple):
+        if not samples:
+            raise ValueError("samples must hold one policy or more.")
+        stacks = [as_point(stack) for stack in samples]
+        for index, stack in enumerate(stacks):
+            _require_points(manifold, f"samples[{index}]", stack, "sample")
+        samples, sizes = padded(stacks), [count(stack) for stack in stacks]
+    else:
+        _require_points(manifold, "samples", samples := as_point(samples), "policy, sample")
+        sizes = [jax.tree.leaves(samples)[0].shape[1]] * count(samples)
+    if not any(sizes):
+        raise ValueError("samples must hold one sample or more.")
+    counts = jnp.asarray(sizes if counts is None else counts)
+    chex.assert_shape(counts, (len(sizes),))
+    chex.assert_type(counts, int)
+    weights = as_weights(weights, samples)
+    valid = (counts >= (weights > 0)) & (counts <= jnp.asarray(sizes))
+
+    places = jnp.arange(max(sizes))[None]
+    real, spare = places < counts[:, None], take(samples, (jnp.argmax(counts), 0))
+    samples = jax.tree.map(
+        lambda leaf, one: jnp.where(
+            jnp.expand_dims(real, tuple(range(2, leaf.ndim))), leaf, one[None, None]
+        ),
+        samples,
+        spare,
+    )
+    # A policy without samples has no weight, but transport still needs a distribution.
+    masses = (real | (places == 0)).astype(real_dtype(samples))
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)])
+    weights = unless(~(valid.all() & finite.all()), weights)
+    return Pool(samples, masses / masses.sum(axis=1, keepdims=True), weights)
