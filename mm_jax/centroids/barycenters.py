@@ -13,7 +13,7 @@ from mm_jax.geometry import Manifold, frechet_mean, pairwise
 from mm_jax.geometry.arguments import require_size
 from mm_jax.geometry.manifold import Point, norm, require_operations
 from mm_jax.geometry.stacks import take, unless
-from mm_jax.measures import sinkhorn
+from mm_jax.measures import Transport, sinkhorn
 
 # The share of a plan's mass that may be out of place.
 _MISPLACED = 1e-3
@@ -47,6 +47,16 @@ class _State(NamedTuple):
     goal: Array
 
 
+def _transport(costs: Array, masses: Array, epsilon: ArrayLike | None) -> Transport:
+    # What is left decides the plan, and does not grow with the distance between the policies.
+    costs -= jnp.sum(masses[None] * costs, axis=1, keepdims=True)
+    costs = jnp.where(masses[None] > 0, costs - costs.mean(axis=0, keepdims=True), 0)
+    if epsilon is None:
+        size = jnp.sqrt(jnp.sum(masses * jnp.mean(costs**2, axis=0)))
+        epsilon = jnp.where(size == 0, 1, size / 100)
+    return sinkhorn(costs, y_weights=masses, epsilon=epsilon, tolerance=_MISPLACED)
+
+
 def alternate(
     key: PRNGKeyArray,
     manifold: Any,
@@ -71,11 +81,8 @@ def alternate(
     require_size("max_steps", max_steps, 1)
     fixed, masses, epsilon, tolerance = lax.stop_gradient((data, masses, epsilon, tolerance))
 
-    def transport(own: Array, masses: Array) -> Any:
-        return sinkhorn(own, y_weights=masses, epsilon=epsilon, tolerance=_MISPLACED)
-
     def step(state: _State) -> _State:
-        found = jax.vmap(transport)(costs(fixed, state.points), masses)
+        found = jax.vmap(_transport, (0, 0, None))(costs(fixed, state.points), masses, epsilon)
         shares = found.plan / found.plan.sum(axis=-1, keepdims=True)
         points = place(fixed, shares, state.points)[0]
         moved = jnp.sqrt(jnp.mean(manifold.distance(state.points, points) ** 2))
@@ -123,7 +130,8 @@ def sample_barycenter(
     Args:
         key: for the start.
         manifold: one with `distance`, `exp` and `log`.
-        epsilon: as for `sinkhorn`, in squared distance. A larger one shrinks the spread more.
+        epsilon: the entropy's weight, in squared distance; may be traced. It shrinks the spread.
+            The default follows the spreads of the actions and of each policy.
         tolerance: stop when the root mean square move, which is the `residual`, is this share of
             the actions' standard deviation.
         max_steps: static. The other arguments are those of `mmd_centroid`.

@@ -21,12 +21,11 @@ from mm_jax.sampling import Herded, herd, multinomial_resample, systematic_resam
 _MEDIAN_POINTS = 24
 
 
-def median_kernel(key: PRNGKeyArray, manifold: Manifold, pool: Pool) -> Kernel:
+def _median_kernel(key: PRNGKeyArray, manifold: Manifold, pool: Pool) -> Kernel:
     require_operations(manifold, "chordal_distance")
     metric: Any = manifold
     some = systematic_resample(key, pool.points(), _MEDIAN_POINTS, weights=pool.mixture()).points
-    rate = median_heuristic(pairwise(metric.chordal_distance, some), power=2)
-    return chordal_kernel(manifold, rate, power=2)
+    return chordal_kernel(manifold, median_heuristic(pairwise(metric.chordal_distance, some)))
 
 
 def mmd_centroid(
@@ -55,8 +54,9 @@ def mmd_centroid(
         n: static.
         weights: [policy], not negative. They are divided by their sum.
         counts: [policy]; use only so many of each policy's samples. They may be traced.
-        kernel: the default is the Gaussian `chordal_kernel`, which is positive definite on every
-            manifold, with the median heuristic's rate.
+        kernel: the default is the Laplace `chordal_kernel`, which is positive definite on every
+            manifold, with the median heuristic's rate. The thesis' Gaussian one finds the mean from
+            fewer actions, but blurs the shape of each policy.
         steps: static; as for `herd`. With none, each action is one of the samples. With some, it
             may lie between the policies, where none of them would act.
         candidates: static; as for `herd`.
@@ -75,7 +75,7 @@ def mmd_centroid(
     """
     pool = as_pool(manifold, samples, weights, counts)
     kernel_key, key = jax.random.split(key)
-    kernel = median_kernel(kernel_key, manifold, pool) if kernel is None else kernel
+    kernel = _median_kernel(kernel_key, manifold, pool) if kernel is None else kernel
     options: Any = {"weights": pool.mixture(), "steps": steps, "candidates": candidates}
     return herd(key, manifold, kernel, pool.points(), n, **options)
 

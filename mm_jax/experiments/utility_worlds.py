@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +64,7 @@ def _q_values(world: World, discount: Array | float) -> Array:
 def _rollout(world: World, policy: Array, horizon: int) -> Array:
     """Each objective's undiscounted return."""
 
-    def step(state: Array, _: None) -> tuple[Array, Array]:
+    def step(state: Array, _: None) -> tuple[Any, Any]:
         return world.successors[state, policy[state]], world.rewards[:, state, policy[state]]
 
     return lax.scan(step, jnp.int32(0), length=horizon)[1].sum(axis=0)

@@ -1,0 +1,16 @@
+defaults:
+  - _self_
+  - preset: default
+  - optional utility_centroids@_global_: ${preset}
+
+seed: 0
+shown_powers: [0.25, 1, 2, 4]
+largest_power: 5
+powers: 50 # evenly spaced, up to the largest
+discounts: 200 # evenly spaced, between 0 and 1
+reward: 1
+fruit_distance: 2 # steps from PacBoy to each fruit
+horizon: 50
+danger: 1 # what the unsafe action costs the one objective
+gain: 0.1 # and what it pays each of the others
+seekers: 60
