@@ -4,7 +4,7 @@ defaults:
   - optional motion_centroids@_global_: ${preset}
 
 seed: 0
-methods: [centroid, mean, sum, goal_only]
+methods: [centroid, mean, sum, damped_mean, goal_only]
 scenes: 100
 joints: 4 # the arm's length is 1
 limit: 1.6 # radians each way, at every joint

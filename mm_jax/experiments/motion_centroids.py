@@ -25,7 +25,7 @@ from mm_jax.reports.arm_plots import plot_reach
 from mm_jax.reports.figures import panels
 from mm_jax.reports.terminal import Advance
 
-METHODS = ("centroid", "mean", "sum", "goal_only")
+METHODS = ("centroid", "mean", "sum", "damped_mean", "goal_only")
 # So many scenes are drawn for each that is wanted, since most are unfit.
 _DRAWS = 200
 # The room that the first pose, and one that reaches the goal, must leave to the obstacle.
@@ -83,8 +83,10 @@ def _acceleration(method: str, scene: arm.Scene, angles: Array, velocity: Array)
         names = list(tasks) if method == "centroid" else ["goal", "damping"]
         return motion_centroid([tasks[name] for name in names], angles, velocity).acceleration
     # Each policy's own acceleration of the joints, with no metric to weigh it against the others.
-    own = jnp.stack([motion_centroid([task], angles, velocity)[0] for task in tasks.values()])
-    return own.mean(axis=0) if method == "mean" else own.sum(axis=0)
+    # Alone, that is huge near a singular pose, which damping each one prevents.
+    shared = [tasks.pop("damping")] if method == "damped_mean" else []
+    own = [motion_centroid([task, *shared], angles, velocity)[0] for task in tasks.values()]
+    return jnp.stack(own).sum(axis=0) / (1 if method == "sum" else len(own))
 
 
 def reach(config: Settings, method: str, scene: arm.Scene) -> tuple[Array, dict[str, Array]]:
@@ -111,13 +113,14 @@ def _shares(config: Settings, outcomes: dict[str, Any]) -> dict[str, float]:
         "within_limits": outcomes["limit_margin"] > 0,
     }
     met = {"success": np.all(list(met.values()), axis=0), **met}
+    met["diverged"] = ~np.isfinite(outcomes["distance"])
     return {name: float(np.mean(each)) for name, each in met.items()}
 
 
 def run(config: Settings, _: None, folder: RunFolder, advance: Advance) -> dict[str, Rows]:
     scene_key, expert_key = jax.random.split(jax.random.key(config.seed))
     scenes, rows = draw_scenes(config, scene_key), []
-    with panels(folder.path / "arm.png", len(config.methods), columns=2) as grid:
+    with panels(folder.path / "arm.png", len(config.methods)) as grid:
         for axes, method in zip(grid, config.methods, strict=True):
             found = jax.jit(partial(lax.map, partial(reach, config, method)))(scenes)
             paths, outcomes = jax.tree.map(np.asarray, found)

@@ -77,7 +77,7 @@ def _effect_of_power(config: Settings, folder: RunFolder) -> Rows:
             rows.append({"power": power, "x": x, "y": y, "mean_disadvantage": float(cost)})
         curves.set(xlabel="disadvantage", ylabel="distance", ylim=(0, 4))
         curves.legend()
-        plane.set(title="wanted actions (stars) and centroids", aspect=1)
+        plane.set(title="wanted actions (stars) and centroids", aspect=1, xticks=[-1, 0, 1])
     return rows
 
 
