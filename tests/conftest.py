@@ -5,6 +5,8 @@ import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Writing each operation's Python stack into its program takes a good part of a test's time.
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 DATA = Path(os.environ.get("MM_JAX_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

@@ -47,7 +47,9 @@ for name, options in {
     "Drifting": {"drifts": True},
     "Unbounded": {"limit": np.inf},
 }.items():
-    gymnasium.register(f"{name}-v0", Probe, max_episode_steps=5, kwargs=options)
+    # The search for doctests imports this file too, under another name.
+    if f"{name}-v0" not in gymnasium.registry:
+        gymnasium.register(f"{name}-v0", Probe, max_episode_steps=5, kwargs=options)
 
 
 def rewards_only(latents):

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from contract.cases import PACKAGES
 from mm_jax.io import load_models
 from mm_jax.sequences import predict
 
@@ -15,16 +16,25 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.slow
+def test_the_manual_builds_with_every_link_and_every_export(tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    for package in PACKAGES:
+        page = (tmp_path / f"api/{package.__name__.removeprefix('mm_jax.')}.html").read_text()
+        assert not [name for name in package.__all__ if f'"{package.__name__}.{name}"' not in page]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_resolve_and_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists()
     monkeypatch.chdir(tmp_path)
     with jax.numpy_rank_promotion("allow"):
         exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
 
 
+@pytest.mark.slow
 def test_the_training_script_learns(tmp_path):
     (tmp_path / "data.txt").write_text("abababababab\nbababa\n")
     script = ROOT / "scripts" / "train_hqmm.py"

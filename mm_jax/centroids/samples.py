@@ -11,6 +11,7 @@ from mm_jax.centroids.arguments import as_scalar, real_coordinates
 from mm_jax.centroids.pools import Pool, as_pool
 from mm_jax.geometry import Manifold, Product, chordal_mean, pairwise
 from mm_jax.geometry.manifold import Point, Tangent, norm, require_operations
+from mm_jax.geometry.product import from_parts, parts_of
 from mm_jax.geometry.smooth import reciprocal, root
 from mm_jax.geometry.stacks import scale, take, unless
 from mm_jax.measures import chordal_kernel, median_heuristic
@@ -83,8 +84,8 @@ def mmd_centroid(
 def _noise(key: PRNGKeyArray, manifold: Manifold, x: Point) -> Tangent:
     """A tangent at each point, whose length in the metric is that of a standard normal one."""
     if isinstance(manifold, Product):
-        keys = jax.random.split(key, len(x))
-        return tuple(map(_noise, keys, manifold.factors, x))
+        keys = jax.random.split(key, len(manifold.factors))
+        return from_parts(manifold, map(_noise, keys, manifold.factors, parts_of(manifold, x)))
     heading = manifold.tangent(x, optax.tree.random_like(key, x))
     length = jax.vmap(lambda one: jnp.linalg.norm(real_coordinates(one)[0]))(heading)
     # JAX shares a complex normal's unit variance between its two parts.

@@ -9,10 +9,10 @@ from mm_jax.evaluation.aggregates import (
     probability_of_improvement,
     task_means,
 )
-from mm_jax.evaluation.bootstrap import Interval, stratified_bootstrap
+from mm_jax.evaluation.bootstrap import ConfidenceInterval, stratified_bootstrap
 
 __all__ = [
-    "Interval",
+    "ConfidenceInterval",
     "interquartile_mean",
     "mean_score",
     "median_score",

@@ -14,7 +14,7 @@ from mm_jax.evaluation.aggregates import as_counts
 _CHUNK_SCORES = 2**20
 
 
-class Interval(NamedTuple):
+class ConfidenceInterval(NamedTuple):
     """A statistic of the scores and the ends of its confidence interval, all shaped alike.
 
     Example:
@@ -41,7 +41,7 @@ def stratified_bootstrap(
     counts: Any = None,
     resamples: int = 10_000,
     confidence: ArrayLike = 0.95,
-) -> Interval:
+) -> ConfidenceInterval:
     """A percentile interval, from drawing each task's runs again with replacement.
 
     The tasks stay fixed, so the interval is about these tasks and no others (Agarwal et al., 2021,
@@ -89,4 +89,4 @@ def stratified_bootstrap(
 
     both = jax.tree.map(ends, replicates)
     low, high = (jax.tree.map(lambda pair, end=end: pair[end], both) for end in (0, 1))
-    return Interval(statistic(*tables, **options), low, high)
+    return ConfidenceInterval(statistic(*tables, **options), low, high)

@@ -64,6 +64,20 @@ def _compose(name: str, *overrides: str) -> Any:
         return OmegaConf.to_container(compose(name, list(overrides)))
 
 
+def swept_by_preset(name: str, preset: str) -> dict[str, str]:
+    """The values that a preset lists for a sweep, under Hydra's `hydra.sweeper.params`."""
+    if preset not in _presets(name):
+        return {}
+    with initialize_config_dir(str(config_folder()), version_base="1.3"):
+        composed = compose(name, [f"preset={preset}"], return_hydra_config=True)
+    return dict(composed.hydra.sweeper.params or {})
+
+
+def _presets(name: str) -> list[str]:
+    own = {path.stem for path in (config_folder() / name).glob("*.yaml")}
+    return sorted(own | {"default", "smoke", "thesis"})
+
+
 def _refusal(where: str, error: Exception) -> InputError:
     cause = str(error).splitlines()[0].rstrip(".")
     return InputError(f"{where}: {cause}. See the keys and their values with --show-config.")
@@ -141,8 +155,7 @@ def load(name: str, schema: type[Config], overrides: Sequence[str]) -> Any:
         if not key.startswith("+"):
             require_choice("key", key, keys)
         if key == "preset":
-            own = {path.stem for path in (config_folder() / name).glob("*.yaml")}
-            require_choice("preset", value, sorted(own | {"default", "smoke", "thesis"}))
+            require_choice("preset", value, _presets(name))
         if key in paths:
             literal[key] = Path(os.path.expanduser(value))  # noqa: PTH111 (it never raises)
         else:

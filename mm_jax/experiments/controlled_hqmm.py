@@ -86,7 +86,11 @@ def _fit(
     data, held_out = (
         sequences.as_batch(y, actions=_given(start, a)) for y, a in (train, validation)
     )
-    limits: Any = {"restarts": config.restarts, "epochs": config.epochs, "patience": config.patience}
+    limits: Any = {
+        "restarts": config.restarts,
+        "epochs": config.epochs,
+        "patience": config.patience,
+    }
     result = sequences.fit(key, learner, start, data, validation=held_out, **limits)
     if name == "qomdp":
         return result._replace(model=sequences.QOMDP(result.model.kraus[:, :, 0], result.model[1]))

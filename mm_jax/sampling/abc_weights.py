@@ -36,7 +36,9 @@ def median_among(distances: Array, kept: Array, otherwise: ArrayLike) -> Array:
 
 def _among_kept(kept: Array, gram: Array, similarity: Array, mismatch: Array) -> Comparison:
     gram = jnp.where(kept[:, None] & kept[None, :], gram, 0)
-    return Comparison(kept, gram, jnp.where(kept, similarity, 0), jnp.where(kept, mismatch, jnp.inf))
+    return Comparison(
+        kept, gram, jnp.where(kept, similarity, 0), jnp.where(kept, mismatch, jnp.inf)
+    )
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""Sequence models. Each is a pytree of arrays; `inference` has the functions that use them."""
+"""Sequence models. Each is a pytree of arrays."""
 
 from typing import NamedTuple, TypeAlias
 

@@ -8,7 +8,7 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from mm_jax.experiments.catalogue import Experiment
-from mm_jax.experiments.configuration import Config, parse_override, path_keys
+from mm_jax.experiments.configuration import Config, parse_override, path_keys, swept_by_preset
 from mm_jax.io import InputError
 
 MAX_JOBS = 10_000
@@ -37,9 +37,16 @@ def _choices(experiment: Experiment, override: str) -> list[str]:
     return [f"{key}={value}" for value in values]
 
 
+def _with_preset(experiment: Experiment, overrides: Sequence[str]) -> list[str]:
+    """A preset may be a whole sweep. A key that the user gives replaces the preset's values."""
+    given = dict(override.partition("=")[::2] for override in overrides)
+    swept = swept_by_preset(experiment.name, given["preset"]) if "preset" in given else {}
+    return [*(f"{key}={values}" for key, values in swept.items() if key not in given), *overrides]
+
+
 def expand(experiment: Experiment, overrides: Sequence[str]) -> Grid:
     """Every job's config and inputs are checked here, before any job starts."""
-    choices = [_choices(experiment, override) for override in overrides]
+    choices = [_choices(experiment, override) for override in _with_preset(experiment, overrides)]
     if math.prod(map(len, choices)) > MAX_JOBS:
         raise InputError(f"The sweep has more than the limit of {MAX_JOBS:,} jobs. Split it.")
     configs, seen, prepared = [], set(), set()

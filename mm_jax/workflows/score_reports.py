@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from mm_jax import evaluation
-from mm_jax.evaluation import Interval
+from mm_jax.evaluation import ConfidenceInterval
 from mm_jax.io import InputError
 from mm_jax.io.score_files import Curve
 from mm_jax.reports import score_plots
@@ -74,7 +74,9 @@ def _over_time(scores: jax.Array, counts: jax.Array) -> list[jax.Array]:
 
 
 @partial(jax.jit, static_argnames=("statistic", "resamples"))
-def _interval(key: jax.Array, statistic: Any, tables: Any, extra: Any, **options: Any) -> Interval:
+def _interval(
+    key: jax.Array, statistic: Any, tables: Any, extra: Any, **options: Any
+) -> ConfidenceInterval:
     bound = partial(statistic, **extra)
     return evaluation.stratified_bootstrap(key, bound, *tables, **options)
 
@@ -86,7 +88,7 @@ def _bootstrap(
     counts: Any,
     band: bool = False,
     **extra: Any,
-) -> Interval:
+) -> ConfidenceInterval:
     """Every agent gets the same key, so that its intervals do not depend on who else is there."""
     resamples = min(options.resamples, _BAND_RESAMPLES) if band else options.resamples
     scaled = [table / options.scale for table in tables]

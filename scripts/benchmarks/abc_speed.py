@@ -29,7 +29,9 @@ def rival_weights(data: torch.Tensor, observed: torch.Tensor) -> torch.Tensor:
     spreads = geoopt.linalg.sym_sqrtm(centred.mT @ centred / SAMPLES)
     summaries = torch.cat([data.mean(1), spreads.flatten(1)], 1)
     bandwidth = torch.pdist(summaries[:-1]).quantile(0.5)
-    gram = torch.exp(-(torch.cdist(summaries.double(), summaries[:-1].double()) / bandwidth) ** 2 / 2)
+    gram = torch.exp(
+        -((torch.cdist(summaries.double(), summaries[:-1].double()) / bandwidth) ** 2) / 2
+    )
     return torch.linalg.solve(gram[:-1] + PARTICLES * 1e-4 * torch.eye(PARTICLES), gram[-1]).float()
 
 
@@ -75,7 +77,9 @@ def main() -> None:
     points = root @ manifold.random(prior_key, (PARTICLES,)) @ root.T
     data = jax.vmap(simulate)(jax.random.split(key, PARTICLES), points)
     weights = abc_weights(data, observed, summary=moments)
-    rate = float(median_heuristic(jax.jit(pairwise, static_argnums=0)(manifold.distance, points), power=2))
+    rate = float(
+        median_heuristic(jax.jit(pairwise, static_argnums=0)(manifold.distance, points), power=2)
+    )
     kernel = geodesic_kernel(manifold, rate, power=2)
     options = {"weights": weights, "normalize": False, "steps": STEPS, "step_size": STEP_SIZE}
     herded = jax.jit(lambda: herd(key, manifold, kernel, points, PART, **options).points)()

@@ -32,7 +32,7 @@ def drq_scores(path: Path, at: int) -> np.ndarray:
 
 
 def compare(name: str, ours: object, theirs: object, *tables: np.ndarray, rounds: int = 3) -> None:
-    def interval(key: jax.Array, *tables: jax.Array) -> evaluation.Interval:
+    def interval(key: jax.Array, *tables: jax.Array) -> evaluation.ConfidenceInterval:
         return evaluation.stratified_bootstrap(key, ours, *tables, resamples=RESAMPLES)
 
     def rival() -> np.ndarray:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from mm_jax import centroids as c
-from mm_jax.geometry import SO3, SPD, Euclidean, Product, Sphere, Stiefel, UnitQuaternions
+from mm_jax.geometry import SO3, SPD, Euclidean, Positive, Product, Sphere, Stiefel, UnitQuaternions
 from mm_jax.measures import geodesic_kernel
 from mm_jax.sampling import herd_rows
 
@@ -96,7 +96,10 @@ def test_the_default_density_is_scipys():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("manifold", "dimension"),
-    [(Sphere(3), 2), (SO3(), 3), (SPD(2), 3), (Product(UnitQuaternions(), Euclidean(2)), 5)],
+    [
+        *[(Sphere(3), 2), (SO3(), 3), (SPD(2), 3), (Product(UnitQuaternions(), Euclidean(2)), 5)],
+        (Product(grip=Positive(), heading=Sphere(2)), 2),
+    ],
     ids=str,
 )
 def test_the_bandwidth_is_a_distance_on_the_manifold(manifold, dimension):

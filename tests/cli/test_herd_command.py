@@ -111,6 +111,7 @@ def bures(x, z):
     return np.sqrt(np.abs(np.sum(x**2, (2, 3)) + np.sum(z**2, (2, 3)) - 2 * overlap))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("metric", "distance"),
     [

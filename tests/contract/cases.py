@@ -26,7 +26,7 @@ EXEMPT = {
     "pack": "runs on the host, since its output's shape depends on its input's values",
     **dict.fromkeys(["HQMM", "PositionalHQMM", "HMM", "OOM", "Batch"], RECORD),
     **dict.fromkeys(["Mean", "Minimum", "Transport", "Herded", "Rows"], RECORD),
-    **dict.fromkeys(["Transported", "Weights", "Filtered", "Interval"], RECORD),
+    **dict.fromkeys(["Transported", "Weights", "Filtered", "ConfidenceInterval"], RECORD),
     **dict.fromkeys(["MDP", "Metric", "Similarity", "Solution", "Iterated"], RECORD),
     **dict.fromkeys(["Eigenmap", "Distortion"], RECORD),
     **dict.fromkeys(["FOUR_ROOMS", "CENTRAL_GOAL"], "a constant"),

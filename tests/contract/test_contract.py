@@ -15,7 +15,9 @@ from contract.cases import CASES, EXEMPT, PACKAGES
 from contract.manifold_cases import OPERATIONS
 
 EXPORTS = {name: getattr(package, name) for package in PACKAGES for name in package.__all__}
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+every_case = pytest.mark.parametrize(
+    "case", [pytest.param(case, id=name, marks=pytest.mark.slow) for name, case in CASES.items()]
+)
 
 
 def is_floating(array):
@@ -45,8 +47,8 @@ def with_gradient(case):
     return both
 
 
-def lowered(function, arguments, platform):
-    return jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+def lowered(traced, platform):
+    return traced.lower(lowering_platforms=(platform,)).as_text()
 
 
 def careless_products(text):
@@ -56,6 +58,8 @@ def careless_products(text):
 def test_every_export_has_a_case_or_a_reason():
     covered = {name.split(".")[0] for name in CASES}
     assert covered | set(EXEMPT) == set(EXPORTS)
+    # A name means one thing, in whichever package.
+    assert all(getattr(each, name) is EXPORTS[name] for each in PACKAGES for name in each.__all__)
     assert not covered & set(EXEMPT)
 
 
@@ -75,9 +79,14 @@ def test_has_an_example(name):
 
 
 @every_case
-def test_jit_grad_and_vmap(case):
+def test_jit_grad_vmap_and_lowering_for_accelerators(case):
     arguments = in_precision(case.arguments, 32)
-    outputs, gradient = jax.jit(with_gradient(case))(*arguments)
+    traced = jax.jit(with_gradient(case)).trace(*arguments)
+    cuda = lowered(traced, "cuda")
+    assert "callback" not in cuda + lowered(traced, "tpu")
+    assert not careless_products(cuda)
+
+    outputs, gradient = traced.lower().compile()(*arguments)
     chex.assert_tree_all_finite(gradient)
     assert case.no_gradient or gradient
 
@@ -94,18 +103,10 @@ def test_keeps_precision(case, bits, x64):
     assert {jnp.finfo(x.dtype).bits for x in jax.tree.leaves(outputs) if is_floating(x)} <= {bits}
 
 
-@every_case
-def test_lowers_for_accelerators_with_accurate_products(case):
-    function, arguments = with_gradient(case), in_precision(case.arguments, 32)
-    cuda = lowered(function, arguments, "cuda")
-    assert "callback" not in cuda + lowered(function, arguments, "tpu")
-    assert not careless_products(cuda)
-
-
 def test_the_lowering_checks_can_fail():
     with pytest.raises(NotImplementedError):
-        lowered(jax.scipy.linalg.sqrtm, [jnp.eye(2)], "tpu")
-    assert careless_products(lowered(jnp.matmul, [jnp.eye(2), jnp.eye(2)], "cuda"))
+        lowered(jax.jit(jax.scipy.linalg.sqrtm).trace(jnp.eye(2)), "tpu")
+    assert careless_products(lowered(jax.jit(jnp.matmul).trace(jnp.eye(2), jnp.eye(2)), "cuda"))
 
 
 def test_importing_has_no_effects():

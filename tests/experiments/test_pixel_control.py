@@ -178,3 +178,18 @@ def test_presets():
     assert (tuned.environment, tuned.network) == (thesis.environment, thesis.network)
     with pytest.raises(ValueError, match="Unknown preset"):
         catalogue.find("eigenmaps").configure(["preset=tuned"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "tasks", "agents", "seeds"),
+    [
+        ("preset=study", 1, 11, 3),
+        ("agent=sac,dbc preset=study seed=7", 1, 2, 1),
+        ("preset=full_study agent=rap", 7, 1, 5),
+    ],
+)
+def test_a_preset_may_be_a_sweep_whose_values_the_user_replaces(arguments, tasks, agents, seeds):
+    configs = expand(catalogue.find("pixel_control"), arguments.split()).configs
+    counts = [len({getattr(each, key) for each in configs}) for key in ("task", "agent", "seed")]
+    assert (counts, len(configs)) == ([tasks, agents, seeds], tasks * agents * seeds)
+    assert {each.sac.shift_pixels for each in configs} == {0}

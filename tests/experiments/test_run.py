@@ -24,6 +24,7 @@ def settings():
     return {"hqmm_splice": [f"data={path}"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", catalogue.NAMES)
 def test_smoke_preset_leaves_a_whole_run_folder(command, settings, name):
     arguments = (

@@ -157,6 +157,7 @@ def test_gradient_of_the_distance_points_away(m):
     close(gradient(x, x)[0], scale(0, x), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [m for m in GEODESIC if isinstance(m, SPD | SO3 | Simplex)], ids=str)
 def test_derivatives_match_finite_differences_even_at_repeated_eigenvalues(m):
     x, y, _, u, v = draw(m)

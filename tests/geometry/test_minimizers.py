@@ -48,6 +48,7 @@ def draw(seed):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

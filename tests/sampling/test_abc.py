@@ -100,6 +100,7 @@ def fit_mean(key, observed, prior=PRIOR):
     return recursive_abc(key, LINE, draws, observed, prior, summary=moments)
 
 
+@pytest.mark.slow
 def test_finds_a_mean_that_the_prior_excludes():
     errors = []
     for data_key, key in jax.random.split(KEY, (10, 2)):

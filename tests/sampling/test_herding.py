@@ -66,6 +66,7 @@ def test_each_new_point_is_the_minimum_of_equation_8_2():
         assert_allclose(herded[t], grid[loss.argmin()], atol=3e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "m", [SO3(), SPD(2), Product(Simplex(3), Sphere(3)), Stiefel(3, 2, dtype=complex)], ids=str
 )

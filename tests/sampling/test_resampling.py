@@ -90,6 +90,7 @@ def test_weights_beyond_32_bits():
         assert_allclose(effective_sample_size(weights), 36 / 26, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_transport_to_cayley_centroids():
     turns = rotation_vector_to_matrix(np.array([[0, 0, 0], [0, 0, 1]]))
     resample = jax.jit(partial(ot_resample, n=1, centroid=cayley_mean))
@@ -136,6 +137,7 @@ def linear_filter(key, count, observations=OBSERVATIONS, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "resample",
     [

@@ -49,6 +49,7 @@ def assert_valid(model):
     assert np.linalg.eigvalsh(model.initial_state).min() > -1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [PolarAscent(), ROSM()], ids=["polar", "rosm"])
 def test_learns_stern_gerlach_from_any_seed(learner):
     truth = processes.stern_gerlach()
@@ -62,6 +63,7 @@ def test_learns_stern_gerlach_from_any_seed(learner):
         assert_valid(model)
 
 
+@pytest.mark.slow
 def test_rosm_steps_along_the_gradient_that_skips_the_burn_in(x64):
     rng = np.random.default_rng(0)
     model, symbols = some_hqmm(rng, 2, 3, 2), rng.integers(3, size=(1, 9))
@@ -98,6 +100,7 @@ def test_polar_ascent_never_goes_down_and_reaches_a_stationary_point(memory, dty
     assert_valid(final)
 
 
+@pytest.mark.slow
 def test_one_state_gives_frequencies_plus_pseudocounts():
     data, expected = pack([[0, 0, 0, 1], [0, -1], []]), np.array([4 + 2, 1 + 2, 2]) / 11
     quantum = PolarAscent(pseudocount=2.0), random_hqmm(KEY, states=1, symbols=3, rank=2)
@@ -107,6 +110,7 @@ def test_one_state_gives_frequencies_plus_pseudocounts():
         assert_allclose(predict(jax.tree.map(lambda x: x[-1], history.model)), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_positional_model_learns_each_position():
     data = pack([[0, 1, 1], [0, 1, 0], [0, 0], [1, 1], [0]])
     start = random_positional_hqmm(KEY, positions=4, states=1, symbols=2)
@@ -115,6 +119,7 @@ def test_positional_model_learns_each_position():
     assert_valid(model)
 
 
+@pytest.mark.slow
 def test_pooling_guards_a_positional_model_against_overfitting():
     train, test = np.random.default_rng(0).integers(2, size=(2, 40, 10))
     start = random_positional_hqmm(KEY, positions=10, states=3, symbols=2, rank=2)
@@ -126,6 +131,7 @@ def test_pooling_guards_a_positional_model_against_overfitting():
     assert truth - pooled.mean() < (truth - free.mean()) / 2
 
 
+@pytest.mark.slow
 def test_polar_ascent_learns_the_initial_state_unless_told_not_to():
     data, start = (
         np.array([[0, 0, 0, 1, 1, 1, 0]] * 4),
@@ -159,6 +165,7 @@ def test_baum_welch_matches_hmmlearn(x64):
     assert (np.diff(history.log_likelihood) > -1e-12).all()
 
 
+@pytest.mark.slow
 def test_givens_search_climbs_by_unitary_steps():
     rotation = np.asarray(givens_rotation(jnp.array([0.3, -1.0, 2.0, 0.7])))
     assert_allclose(rotation @ rotation.conj().T, np.eye(2), atol=1e-6)
@@ -171,6 +178,7 @@ def test_givens_search_climbs_by_unitary_steps():
     assert_valid(jax.tree.map(lambda array: array[-1], history.model))
 
 
+@pytest.mark.slow
 def test_validation_chooses_the_model_and_patience_stops_the_run():
     train, validation = np.random.default_rng(0).integers(3, size=(2, 3, 12))
     start = random_hqmm(KEY, states=3, symbols=3, rank=2)

@@ -157,6 +157,7 @@ def test_a_tiny_probability_is_not_impossible():
         assert_allclose(score(each, np.array([1, 1, 0])), -60 * math.log(10), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_million_symbols_keep_their_accuracy_in_float32():
     model = processes.stern_gerlach()
     symbols = np.asarray(jax.jit(sample, static_argnums=2)(jax.random.key(0), model, 10**6))

@@ -32,6 +32,7 @@ def test_failures_stop_no_other_job_and_resume_mends_them(with_toys, command):
     assert toys.calls(2) == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number", "status"),
     [

@@ -42,6 +42,7 @@ def test_one_trace_serves_every_job(with_toys, command):
         assert positions(job["out"]) == by_hand(**job["values"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [2, 7])
 def test_jobs_that_do_not_divide_among_three_devices(with_toys, seeds):
     devices = {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
@@ -199,6 +200,7 @@ def test_a_later_setting_wins_as_in_hydra():
     assert length("data.length=2000", "preset=smoke") == 2000
 
 
+@pytest.mark.slow
 def test_checking_a_sweep_starts_no_device(tmp_path):
     (tmp_path / "dna.csv").write_text("".join(f"{'ab'[n % 2]},ACG{'T' * n}\n" for n in range(20)))
     program = """

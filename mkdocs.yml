@@ -1,0 +1,23 @@
+site_name: mm_jax
+theme: readthedocs
+use_directory_urls: false
+strict: true
+hooks: [scripts/manual.py]
+validation: {anchors: warn, omitted_files: warn}
+markdown_extensions: [pycon, tables]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: false
+            show_source: false
+            docstring_options: {warnings: false}
+nav:
+  - Home: index.md
+  - Commands: [commands.md, herd.md, experiments.md, sweeps.md, reports.md, files.md]
+  - Guides:
+      [geometry.md, sampling.md, abc.md, sequences.md, family.md, behavior.md, agents.md, centroids.md]
+  - Evidence: [performance.md]
+  - design.md

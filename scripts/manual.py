@@ -1,0 +1,47 @@
+"""Hooks for MkDocs: the README as the first page, the API reference, and the linked sources."""
+
+import re
+from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+ROOT = Path(__file__).parents[1]
+PUBLIC = (
+    *("geometry", "measures", "sampling", "sequences", "sequences.processes"),
+    *("sequences.conversions", "sequences.channels", "sequences.analysis", "sequences.control"),
+    *("sequences.networks", "behavior", "behavior.worlds", "centroids", "evaluation"),
+    *("io", "simulators", "agents"),
+)
+_LINK = re.compile(r"(?<=\]\()(?!http|#)[^)#]+")
+
+
+def on_config(config: MkDocsConfig) -> None:
+    assert config.nav is not None
+    config.nav.append({"API reference": [{name: f"api/{name}.md"} for name in PUBLIC]})
+
+
+def on_files(files: Files, config: MkDocsConfig) -> None:
+    def add(name: str, content: str) -> None:
+        if not files.get_file_from_path(name):
+            files.append(File.generated(config, name, content=content))
+
+    def relink(text: str, folder: Path) -> str:
+        """A file outside the docs is copied in as text. A folder's page lists what it holds."""
+
+        def target(match: re.Match[str]) -> str:
+            path = (folder / match[0]).resolve()
+            if path.is_relative_to(ROOT / "docs"):
+                return path.relative_to(ROOT / "docs").as_posix()
+            name = f"source/{path.relative_to(ROOT).as_posix()}.txt"
+            listing = path.is_dir() and "\n".join(sorted(each.name for each in path.iterdir()))
+            add(name, listing or path.read_text(encoding="utf-8"))
+            return name
+
+        return _LINK.sub(target, text)
+
+    for page in files.documentation_pages():
+        page.content_string = relink(page.content_string, ROOT / "docs")
+    add("index.md", relink((ROOT / "README.md").read_text(encoding="utf-8"), ROOT))
+    for name in PUBLIC:
+        add(f"api/{name}.md", f"# mm_jax.{name}\n\n::: mm_jax.{name}\n")
