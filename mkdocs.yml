@@ -4,7 +4,7 @@ use_directory_urls: false
 strict: true
 hooks: [scripts/manual.py]
 validation: {anchors: warn, omitted_files: warn}
-markdown_extensions: [pycon, tables]
+markdown_extensions: [tables]
 plugins:
   - search
   - mkdocstrings:
@@ -13,6 +13,7 @@ plugins:
           options:
             show_root_heading: false
             show_source: false
+            extensions: [scripts/manual.py:Docstrings]
             docstring_options: {warnings: false}
 nav:
   - Home: index.md

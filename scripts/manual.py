@@ -2,7 +2,9 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
+import griffe
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
@@ -14,6 +16,16 @@ PUBLIC = (
     *("io", "simulators", "agents"),
 )
 _LINK = re.compile(r"(?<=\]\()(?!http|#)[^)#]+")
+
+
+class Docstrings(griffe.Extension):
+    """Keep T[y][i] from reading as a link, and name the doctests' section as Griffe does."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        if obj.docstring:
+            prose, found, doctests = obj.docstring.value.partition("Example:\n")
+            prose = re.sub(r"(?<=\])( ?)\[", r"\1\\[", prose)
+            obj.docstring.value = prose + (found and "Examples:\n") + doctests
 
 
 def on_config(config: MkDocsConfig) -> None:

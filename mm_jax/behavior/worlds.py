@@ -21,7 +21,6 @@ __all__ = [
     "grid_world",
 ]
 
-# The rooms of Sutton, Precup and Singh (1999), as in Figure 1.1 of the thesis.
 FOUR_ROOMS = """\
 #############
 #.....#.....#
@@ -37,7 +36,8 @@ FOUR_ROOMS = """\
 #.....#....G#
 #############
 """
-# As in Figure 2.5 of the thesis, its states have four distinct optimal values.
+"""The rooms of Sutton, Precup and Singh (1999), as in Figure 1.1 of the thesis."""
+
 CENTRAL_GOAL = """\
 .....
 .....
@@ -45,6 +45,8 @@ CENTRAL_GOAL = """\
 .....
 .....
 """
+"""As in Figure 2.5 of the thesis, its states have four distinct optimal values."""
+
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 # A dense table of transitions for this many states and four actions takes 1.6 GB.
 _MOST_STATES = 10_000

@@ -16,6 +16,7 @@ from mm_jax.experiments import catalogue, pixel_control
 from mm_jax.io import load_checkpoint
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.simulators.control_suite import ACTION_REPEATS
+from mm_jax.sweeps.grid import expand
 
 slow = pytest.mark.slow
 SMOKE = "run", "pixel_control", "preset=smoke"
