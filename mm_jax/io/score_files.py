@@ -1,6 +1,7 @@
 """Tables of evaluation returns, as a curve for each training run."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ USUAL_NAMES = {
 }
 # A run without a seed has this and its place instead.
 UNSEEDED = "unknown, at "
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([., ]\d{3})+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +123,32 @@ def _evaluated(table: NumberTable, score: int) -> NumberTable:
     return replace(table, columns=columns, lines=lines, notes=[*table.notes, note])
 
 
+def _steps(table: NumberTable, column: int) -> np.ndarray:
+    """50.000 may be fifty or fifty thousand, unless a cell such as 1000.000 settles it."""
+    cells = [str(cell) for cell in table.cells(column)]
+    unclear = np.array([bool(_THOUSANDS.fullmatch(cell)) for cell in cells])
+    if not unclear.any() or any(re.fullmatch(r"\d{4,}[.,]\d+", cell) for cell in cells):
+        steps = table.numbers([column])[:, 0]
+        if not (unclear := (steps < 0) | (steps % 1 != 0)).any():
+            return steps
+    row = int(unclear.argmax())
+    raise InputError(
+        f"{table.where(row)}: {quoted(cells[row])} is not plainly a whole number of steps. "
+        "Write it in digits alone, or give another --step-column."
+    )
+
+
+def _lookalikes(names: list[str]) -> list[str]:
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(names):
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    return [
+        f"Warning: {' and '.join(map(quoted, each))} are kept apart. If they are one, respell it."
+        for each in spellings.values()
+        if len(each) > 1
+    ]
+
+
 def read_scores(
     path: Path, columns: ScoreColumns, *, name: str | None = None
 ) -> tuple[list[Curve], list[str]]:
@@ -135,12 +163,7 @@ def read_scores(
         table = _evaluated(table, score)
     returns = table.numbers([score])[:, 0]
     count = len(returns)
-    steps = np.zeros(count) if step is None else table.numbers([step])[:, 0]
-    for row in np.flatnonzero((steps < 0) | (steps % 1 != 0))[:1]:
-        raise InputError(
-            f"{table.where(row)}: {quoted(str(table.cells(step or 0)[row]))} is not a whole number "
-            "of steps. Write it in plain digits, or give another --step-column."
-        )
+    steps = np.zeros(count) if step is None else _steps(table, step)
 
     used = ", ".join(f"{role} {table.name(at)}" for role, at in found.items() if at is not None)
     notes = [f"Columns: {used}.", *table.notes]
@@ -159,10 +182,9 @@ def read_scores(
         re.sub(r"(?i)(\.(csv|tsv|txt))?(\.gz)?$", "", path.name),
     )
     agents = [name or stem] * count if name or agent is None else _labels(table, agent)
-    rows = defaultdict(list)
-    for row, run in enumerate(
-        zip(agents, _tasks(table, task, bool(columns.task)), seeds, strict=True)
-    ):
+    tasks, rows = _tasks(table, task, bool(columns.task)), defaultdict(list)
+    notes += _lookalikes(agents) + _lookalikes(tasks)
+    for row, run in enumerate(zip(agents, tasks, seeds, strict=True)):
         rows[run].append(row)
 
     curves = []

@@ -108,6 +108,18 @@ def _is_data(cells: list[str], numeric: list[int], width: int) -> bool:
     return any(map(is_number, own)) or (bool(own) and all(map(is_missing, own)))
 
 
+def _first_data_row(rows: list[Row], numeric: list[int], width: int) -> int:
+    """A row that ends in empty cells looks like a title, unless it stands under the header."""
+
+    def has_numbers(cells: list[str]) -> bool:
+        return any(is_number(cells[column]) for column in numeric if column < len(cells))
+
+    start = above = next((k for k, r in enumerate(rows) if _is_data(r.cells, numeric, width)), 0)
+    while above and has_numbers(rows[above - 1].cells):
+        above -= 1
+    return above if above and len(rows[above - 1].cells) >= width else start
+
+
 def _counts_columns(rows: list[Row], numeric: list[int]) -> bool:
     """Whether the first row runs 0, 1, 2, ... or through some years, above rows of fractions."""
     first = rows[0].cells
@@ -208,7 +220,7 @@ def parse_table(path: Path, data: bytes, has_header: bool | None) -> TextTable:
     early = [row for row in rows[: len(rows) // 2][-20:] if is_number(row.cells[-1])]
     widths = Counter(len(row.cells) for row in early + later)
     width = max(widths, key=lambda each: (widths[each], each))
-    start = next((k for k, row in enumerate(rows) if _is_data(row.cells, numeric, width)), 0)
+    start = _first_data_row(rows, numeric, width)
     heading, notes = _heading(rows[:start], width), []
     if has_header is False:
         heading, start = [], 0

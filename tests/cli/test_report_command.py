@@ -159,7 +159,7 @@ def test_a_log_for_each_run_and_scores_without_steps(report):
     [
         (HEADER + rows() + "a,x,0,300,nan\n", "", "line 32"),
         (HEADER + rows() + "a,,0,300,1\n", "", "'task' is empty"),
-        (HEADER + rows() + "a,x,0,1.5,1\n", "", "not a whole number"),
+        (HEADER + rows() + "a,x,0,1.5,1\n", "", "a whole number of steps"),
         ("agent,loss\na,1\n", "", "--score-column"),
         ("return,Return\n1,1\n", "", "several columns"),
         ("agent,return\na,1\n", "--at=5", "no column of steps"),
