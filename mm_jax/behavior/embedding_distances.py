@@ -15,7 +15,7 @@ def _vectors(u: Any, v: Any) -> list[Array]:
     u, v = as_point(u), as_point(v)
     if u.shape[-1:] != v.shape[-1:] or not u.ndim:
         raise ValueError(f"Embeddings must have one length, got shapes {u.shape} and {v.shape}.")
-    return jnp.broadcast_arrays(u, v)
+    return list(jnp.broadcast_arrays(u, v))
 
 
 def l1_distance(u: Any, v: Any) -> Float[Array, "..."]:
