@@ -174,9 +174,10 @@ def manifold_centroid(
     flat, unravel = real_coordinates(lax.stop_gradient(as_point(initial)))
 
     def defect(flat: Array) -> Array:
-        # A distance has no slope at zero, so its square has the right curvature only beside it.
+        # A distance has no slope at zero, so its square has the right curvature only beside it:
+        # far enough that rounding does not blur the direction.
         size = lax.stop_gradient(jnp.abs(flat).max())
-        size = 64 * jnp.finfo(flat.dtype).eps * jnp.where(size > 0, size, 1)
+        size = float(jnp.finfo(flat.dtype).eps) ** (2 / 3) * jnp.where(size > 0, size, 1)
         flat += size * jnp.cos(jnp.arange(len(flat), dtype=flat.dtype))
         # Projecting first makes the root isolated in the ambient space too.
         x = manifold.project(unravel(flat))
