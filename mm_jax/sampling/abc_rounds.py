@@ -16,6 +16,7 @@ from mm_jax.sampling.abc_weights import compare, median_among, regress
 from mm_jax.sampling.exploration import (
     herd_nearby,
     kept_apart,
+    leap,
     rounded,
     send_scouts,
     travel_limits,
@@ -186,7 +187,8 @@ def abc_tell(
             move, in those distances. For `SPD`, `Positive` and `Interval`, whose distances are
             logarithms, the median counts as 1 at most.
         scouts: static; send up to three of the particles, as far as 2.5 reaches, the way in which
-            the simulations come nearer to the observation.
+            the simulations come nearer to the observation. On a product, with eight particles or
+            more, send another to where a linear fit meets the observation.
 
     Example:
         >>> import jax
@@ -235,6 +237,8 @@ def _tell(
         chosen = join(chosen, take(parts, best[None]))
         if scouts:
             chosen = join(chosen, send_scouts(region, parts, comparison.mismatch))
+        if scouts and len(factors) > 1 and size >= 2 * _FEWEST_TO_SPARE:
+            chosen = join(chosen, leap(region, parts, comparison))
     ahead = join(chosen, take(ahead, slice(1, 1 + size - count(chosen))))
     particles = merge(state.manifold, iter(ahead))
 

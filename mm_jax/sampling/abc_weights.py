@@ -26,6 +26,7 @@ class Comparison(NamedTuple):
     gram: Array
     similarity: Array  # k(y_i, y*)
     mismatch: Array  # |y_i - y*|, or infinity
+    residuals: Array  # y_i - y*, in some unit
 
 
 def median_among(distances: Array, kept: Array, otherwise: ArrayLike) -> Array:
@@ -34,11 +35,8 @@ def median_among(distances: Array, kept: Array, otherwise: ArrayLike) -> Array:
     return jnp.where(counted.any(), median_distance(jnp.where(counted, distances, 0)), otherwise)
 
 
-def _among_kept(kept: Array, gram: Array, similarity: Array, mismatch: Array) -> Comparison:
-    gram = jnp.where(kept[:, None] & kept[None, :], gram, 0)
-    return Comparison(
-        kept, gram, jnp.where(kept, similarity, 0), jnp.where(kept, mismatch, jnp.inf)
-    )
+def _among_kept(kept: Array, gram: Array, similarity: Array) -> tuple[Array, Array]:
+    return jnp.where(kept[:, None] & kept[None, :], gram, 0), jnp.where(kept, similarity, 0)
 
 
 @jax.jit
@@ -58,7 +56,8 @@ def compare(summaries: Array, target: Array, width: ArrayLike) -> Comparison:
     bandwidth = jnp.maximum(width * median_among(between, kept, 0), nearest / _FARTHEST)
     rate = reciprocal(bandwidth.astype(between.dtype))
     gram, similarity = (jnp.exp(-jnp.square(rate * each) / 2) for each in (between, mismatch))
-    return _among_kept(kept, gram, similarity, unit * mismatch)
+    mismatch = jnp.where(kept, unit * mismatch, jnp.inf)
+    return Comparison(kept, *_among_kept(kept, gram, similarity), mismatch, residuals)
 
 
 def _ridged(comparison: Comparison, regularization: ArrayLike) -> Array:
@@ -131,6 +130,7 @@ def abc_weights(
     if kernel is not None:
         safe = jnp.where(comparison.kept[:, None], summaries, target[None])
         values = pairwise(kernel, safe), jax.vmap(kernel, (0, None))(safe, target)
-        comparison = _among_kept(comparison.kept, *values, comparison.mismatch)
+        gram, similarity = _among_kept(comparison.kept, *values)
+        comparison = comparison._replace(gram=gram, similarity=similarity)
     weights = jnp.linalg.solve(_ridged(comparison, regularization), comparison.similarity)
     return jnp.where(comparison.kept.any(), weights, jnp.nan)

@@ -21,6 +21,7 @@ from mm_jax.geometry.manifold import Point, Tangent, norm
 from mm_jax.geometry.smooth import reciprocal
 from mm_jax.geometry.stacks import choose, count, scale, take
 from mm_jax.geometry.symmetric import cholesky, sandwich
+from mm_jax.sampling.abc_weights import Comparison
 from mm_jax.sampling.herding import herd_from
 from mm_jax.sampling.row_herding import Candidates
 from mm_jax.sampling.scaled_space import Space, is_cone, is_logarithmic, jittered
@@ -37,6 +38,8 @@ _LEAST_JITTER = 0.05
 _ROUNDING = 0.005
 # Each scout's distance in reaches, and whether it changes only the size of a matrix, not its shape.
 _SCOUTS = ((2.5, True), (1.5, False), (0.75, True))
+# The longest leap of a factor: in a logarithm, and otherwise in reaches. And its fit's ridge.
+_LOGARITHMIC_LEAP, _RELATIVE_LEAP, _LEAP_RIDGE = 2.0, 30.0, 1e-5
 
 
 def travel_limits(factors: Sequence[Manifold], lengths: Array) -> Array:
@@ -112,6 +115,36 @@ def _size_alone(factor: Manifold, x: Point, v: Tangent) -> Tangent:
     return v
 
 
+def _towards(region: Space, origin: Point, points: Point, coefficients: Array) -> Tangent:
+    """sum_i c_i log(origin, x_i), from distances alone."""
+
+    def loss(x: Point) -> Array:
+        return matmul(coefficients, jax.vmap(region.squared_distance, (None, 0))(x, points))
+
+    return scale(-0.5, region.gradient(origin, value_and_grad(loss)(origin)[1]))
+
+
+def leap(region: Space, points: Point, comparison: Comparison) -> Point:
+    """One point, where a linear fit of the better half of the points meets the observation.
+
+    One factor of a product can close in long before it is right, while the others' spread hides
+    its effect. Steps in its own unit would then crawl, and this one has no such unit.
+    """
+    mismatch, residuals = comparison.mismatch, comparison.residuals.astype(region.units.dtype)
+    best, better = mismatch.argmin(), comparison.kept & (mismatch <= jnp.median(mismatch))
+    changes = jnp.where(better[:, None], residuals - residuals[best][None], 0)
+    gram = matmul(changes, changes.T)
+    gram += _LEAP_RIDGE * jnp.trace(gram) * jnp.eye(len(gram), dtype=gram.dtype)
+    coefficients = jnp.nan_to_num(jnp.linalg.solve(gram, -matmul(changes, residuals[best])))
+    origin = take(points, best)
+    step = _towards(region, origin, points, coefficients)
+    logarithmic = jnp.array([is_logarithmic(factor) for factor in region.factors])
+    limits = jnp.where(logarithmic, _LOGARITHMIC_LEAP, _RELATIVE_LEAP * region.units)
+    lengths = jnp.stack(list(map(norm, region.factors, origin, step)))
+    step = region.stretched(1 / jnp.maximum(lengths / limits, 1), step)
+    return take(region.moved(origin, step), None)
+
+
 def send_scouts(region: Space, points: Point, mismatch: Array) -> Point:
     """Up to three points, and a quarter as many as are given, the way in which the mismatch falls.
 
@@ -123,12 +156,8 @@ def send_scouts(region: Space, points: Point, mismatch: Array) -> Point:
     merits = (column < column.T).sum(axis=1, dtype=dtype) - (column > column.T).sum(1, dtype=dtype)
     shares = jnp.where(jnp.any(merits > 0), jnp.maximum(merits, 0) ** 2, 1)
     origin = chordal_mean(region, points, weights=shares)
-
-    def loss(x: Point) -> Array:
-        return matmul(merits, jax.vmap(region.squared_distance, (None, 0))(x, points))
-
-    slope = region.gradient(origin, value_and_grad(loss)(origin)[1])
-    heading = scale(-reciprocal(norm(region, origin, slope)), slope)
+    slope = _towards(region, origin, points, merits)
+    heading = scale(reciprocal(norm(region, origin, slope)), slope)
     growth = tuple(map(_size_alone, region.factors, origin, heading))
     moves = [scale(length, growth if is_growth else heading) for length, is_growth in scouts]
     stacked = jax.tree.map(lambda *each: jnp.stack(each), *moves)

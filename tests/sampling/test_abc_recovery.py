@@ -57,12 +57,13 @@ def test_named_parameters_of_unlike_scales_by_either_interface():
     prior = Product(mass=Positive(), rest=space["rest"], idle=Positive()).random(KEY, (40,))
     prior["rest"] = prior["rest"][0], 1e6 * prior["rest"][1]
     observed = simulate(KEY, {"mass": 1e-3, "rest": (0.97, jnp.array([4e6]))})
-    found = recursive_abc(KEY, space, simulate, observed, prior)
-    np.testing.assert_allclose(found.estimate["mass"], 1e-3, rtol=0.05)
-    np.testing.assert_allclose(np.hstack(found.estimate["rest"]), [0.97, 4e6], rtol=0.01)
-    assert found.failures == 0
+    for key in jax.random.split(KEY, 10):
+        found = recursive_abc(key, space, simulate, observed, prior)
+        np.testing.assert_allclose(found.estimate["mass"], 1e-3, rtol=0.05)
+        np.testing.assert_allclose(np.hstack(found.estimate["rest"]), [0.97, 4e6], rtol=0.01)
+        assert found.failures == 0
 
-    state = abc_init(KEY, space, prior)
+    state = abc_init(key, space, prior)
     state = abc_tell(state, jax.vmap(simulate)(*abc_ask(state)), observed)
     np.testing.assert_allclose(state.estimate["mass"], found.estimates["mass"][0], rtol=1e-2)
 
