@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import jax
@@ -7,6 +8,8 @@ import pytest
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Writing each operation's Python stack into its program takes a good part of a test's time.
 jax.config.update("jax_traceback_in_locations_limit", 0)
+# A shell starts its background jobs with SIGINT ignored, and the tests of Ctrl-C need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 DATA = Path(os.environ.get("MM_JAX_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

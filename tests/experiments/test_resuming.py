@@ -68,10 +68,7 @@ def test_a_kill_before_any_change_to_the_disk_loses_nothing(command, monkeypatch
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 130)])
-def test_a_signal_saves_the_step_in_hand_and_no_step_is_repeated(command, request, name, status):
-    # A shell starts its background jobs with SIGINT ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+def test_a_signal_saves_the_step_in_hand_and_no_step_is_repeated(command, name, status):
     toys.arrange(name, seed=0, step=4)
     handler = signal.getsignal(getattr(signal, name))
     stopped, out, err = command("run", "walk", "--out=run")

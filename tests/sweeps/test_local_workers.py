@@ -37,9 +37,9 @@ def test_failures_stop_no_other_job_and_resume_mends_them(with_toys, command):
     ("send", "number", "status"),
     [
         (os.kill, signal.SIGKILL, -9),
-        pytest.param(os.kill, signal.SIGTERM, 143, marks=pytest.mark.slow),
-        pytest.param(os.killpg, signal.SIGTERM, 143, marks=pytest.mark.slow),
-        pytest.param(os.killpg, signal.SIGINT, 130, marks=pytest.mark.slow),
+        (os.kill, signal.SIGTERM, 143),
+        (os.killpg, signal.SIGTERM, 143),
+        (os.killpg, signal.SIGINT, 130),
     ],
     ids=["kill the driver", "terminate the driver", "terminate all", "Ctrl-C"],
 )

@@ -24,6 +24,8 @@ def seen(number, folder="sweep"):
     return json.loads(Path(folder, f"{number:03}", "seen.json").read_text())
 
 
+# Ray forks to start a node, and earlier tests have started JAX in this process.
+@pytest.mark.filterwarnings("ignore:os.fork:RuntimeWarning")
 def test_two_nodes_share_a_sweep_and_it_survives_the_loss_of_one(with_toys):
     with cluster() as nodes:
         add_node(nodes, {"TOY_NODE": "head", "JAX_PLATFORMS": "cpu"}, num_cpus=2, num_gpus=2)
