@@ -16,6 +16,10 @@ _CHUNK = 8
 
 
 def _convolve(images: Array, kernel: Array, stride: int) -> Array:
+    # A CPU's kernels take channels in pairs, and an odd one costs as much as all the rest.
+    if images.shape[-1] % 2:
+        images = jnp.pad(images, ((0, 0), (0, 0), (0, 0), (0, 1)))
+        kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, 1), (0, 0)))
     return lax.conv_general_dilated(
         images, kernel, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
