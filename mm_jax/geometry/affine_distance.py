@@ -9,6 +9,7 @@ import math
 from itertools import combinations
 from typing import TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -38,7 +39,9 @@ def _at_least(value: Array, floor: Array | float) -> Array:
     return lax.stop_gradient(jnp.maximum(value, floor)) + (value - lax.stop_gradient(value))
 
 
-def _largest_root(second: Array, third: Array, eps: float) -> Array:
+@jax.custom_jvp
+def _largest_root(second: Array, third: Array) -> Array:
+    eps = float(jnp.finfo(second.dtype).eps)
     radius = jnp.sqrt(jnp.maximum(1 - 3 * second, eps))
     target = jnp.sqrt(1 + jnp.clip((1 - 4.5 * second + 13.5 * third) / radius**3, -1, 1))
     # The trigonometric solution needs g = cos(arccos(target^2 - 1) / 3). With h^2 = 1 + g that is
@@ -49,7 +52,17 @@ def _largest_root(second: Array, third: Array, eps: float) -> Array:
     return (1 + 2 * radius * (h**2 - 1)) / 3
 
 
-def _cubic_roots(second: Array, third: Array) -> list[Array]:
+@_largest_root.defjvp
+def _largest_root_jvp(
+    terms: tuple[Array, Array], changes: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    # The derivative is implicit. Through the formula above it would be mostly rounding.
+    largest, eps = _largest_root(*terms), jnp.finfo(terms[0].dtype).eps
+    slope = jnp.maximum((3 * largest - 2) * largest + terms[0], 30 * eps)
+    return largest, (changes[1] - largest * changes[0]) / slope
+
+
+def cubic_roots(second: Array, third: Array) -> list[Array]:
     """The roots of u^3 - u^2 + second u - third, which are known to be real and not negative.
 
     Nearly equal roots come out with half their digits. But they are the exact roots of a nearby
@@ -57,11 +70,7 @@ def _cubic_roots(second: Array, third: Array) -> list[Array]:
     and act only on terms that vanish as the roots meet.
     """
     eps = float(jnp.finfo(second.dtype).eps)
-    largest = _largest_root(*lax.stop_gradient((second, third)), eps)
-    # The root's derivative is implicit. Through the formula above it would be mostly rounding.
-    slope = lax.stop_gradient(jnp.maximum((3 * largest - 2) * largest + second, 30 * eps))
-    shift = third - largest * second
-    largest += (shift - lax.stop_gradient(shift)) / slope
+    largest = _largest_root(second, third)
     # Dividing out the largest root keeps the relative accuracy of the others.
     together = third / largest
     mean = _at_least((second - together) / (2 * largest), eps**2)
@@ -77,22 +86,51 @@ def _minors(matrix: Entries) -> Entries:
     ]
 
 
-def _sum_of_squares(matrix: Entries) -> Array:
+def sum_of_squares(matrix: Entries) -> Array:
     return total(jnp.square(entry) for row in matrix for entry in row)
 
 
 def _squared_distance_in_closed_form(gap: Entries) -> Array:
     """For sizes up to 3, in elementwise arithmetic, far faster than LAPACK on each pair."""
-    first = _sum_of_squares(gap)
+    first = sum_of_squares(gap)
     if len(gap) == 1:
         return _squared_log(first)
     # The characteristic polynomial of S S^T / first comes from the minors of S. The minors of those
     # are det(S) S, and give a determinant that agrees with them even if they are mostly rounding.
     scale = reciprocal(jnp.where(first < jnp.finfo(first.dtype).eps ** 2, 0, first))
     minors = [[entry * scale for entry in row] for row in _minors(gap)]
-    third = _sum_of_squares(_minors(minors)) if len(gap) == 3 else jnp.zeros_like(first)
-    shares = _cubic_roots(_sum_of_squares(minors), third)
+    third = sum_of_squares(_minors(minors)) if len(gap) == 3 else jnp.zeros_like(first)
+    shares = cubic_roots(sum_of_squares(minors), third)
     return total(_squared_log(first * share) for share in shares)
+
+
+def _squared_distance(gap: Array) -> Array:
+    return trace_of(_squared_log, matmul(gap, gap.mT))
+
+
+@jax.custom_jvp
+def _slopes(gap: Entries) -> Entries:
+    return jax.grad(lambda gap: _squared_distance_in_closed_form(gap).sum())(gap)
+
+
+@_slopes.defjvp
+def _slopes_jvp(gaps: tuple[Entries], changes: tuple[Entries]) -> tuple[Entries, Entries]:
+    # The closed form's floors spoil its second derivative, so that comes from eigenvectors.
+    def summed(gap: Entries) -> Array:
+        return _squared_distance(jnp.stack([jnp.stack(row, -1) for row in gap], -2)).sum()
+
+    return _slopes(*gaps), jax.jvp(jax.grad(summed), gaps, changes)[1]
+
+
+@jax.custom_jvp
+def _small_squared_distance(gap: Entries) -> Array:
+    return _squared_distance_in_closed_form(gap)
+
+
+@_small_squared_distance.defjvp
+def _small_jvp(gaps: tuple[Entries], changes: tuple[Entries]) -> tuple[Array, Array]:
+    terms = jax.tree.leaves(jax.tree.map(jnp.multiply, _slopes(*gaps), *changes))
+    return _small_squared_distance(*gaps), total(terms)
 
 
 def _times_triangle(matrix: Entries, lower: Array) -> Entries:
@@ -109,6 +147,5 @@ def affine_distance(x: Array, y: Array) -> Array:
     if size <= 3:
         difference = [[y[..., i, j] - x[..., i, j] for j in range(size)] for i in range(size)]
         entries = _times_triangle(_times_triangle(difference, right), left)
-        return root(_squared_distance_in_closed_form(entries))
-    gap = matmul(matmul(left, y - x), right.mT)
-    return root(trace_of(_squared_log, matmul(gap, gap.mT)))
+        return root(_small_squared_distance(entries))
+    return root(_squared_distance(matmul(matmul(left, y - x), right.mT)))

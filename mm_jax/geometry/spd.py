@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from mm_jax.geometry.affine_sums import affine_distance_for_sums
 from mm_jax.geometry.arguments import operation, require_size
 from mm_jax.geometry.euclidean import Scalar, broadcast
 from mm_jax.geometry.linalg import hermitian_part
@@ -109,6 +110,12 @@ class SPD:
     def distance(self, x: Matrix, y: Matrix) -> Scalar:
         """The geodesic distance. Its gradient at Y = X is zero."""
         return METRICS[self.metric].distance(x, y)
+
+    @operation
+    def _distance_for_sums(self, x: Matrix, y: Matrix) -> Scalar:
+        if self.metric == "affine_invariant" and self.size <= 3:
+            return affine_distance_for_sums(x, y)
+        return self.distance(x, y)
 
     @operation
     def chordal_distance(self, x: Matrix, y: Matrix) -> Scalar:

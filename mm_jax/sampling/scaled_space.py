@@ -37,7 +37,7 @@ def merge(manifold: Manifold, parts: Iterator[Point]) -> Point:
 
 def _distance_of(factor: Any) -> Callable[[Any, Any], Array]:
     if hasattr(factor, "distance"):
-        return factor.distance
+        return getattr(factor, "_distance_for_sums", factor.distance)
     require_operations(factor, "chordal_distance")
     return factor.chordal_distance
 

@@ -133,6 +133,41 @@ def test_affine_invariant_distance_gradient_and_log(size):
         assert_allclose(whitened[1], np.diag(np.log(values)), atol=1e-4 * exact)
 
 
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_the_gradient_for_sums_at_both_ends(size):
+    spectra = [(0, 0, 0), (1e-3, 0, 0), (1, 1, 1), (1, -1, 1), (2, 0.1, 0.1), (-25, -26, -24)]
+    x, y = map(np.array, zip(*spd_pairs(size, spectra * 8), strict=True))
+    summed = jax.grad(lambda x, y: jnp.sum(SPD(size)._distance_for_sums(x, y) ** 2) / 2, (0, 1))
+    for ends, gradients in zip([(x, y), (y, x)], jax.jit(summed)(x, y), strict=True):
+        for a, b, gradient in zip(*ends, np.asarray(gradients), strict=True):
+            values, vectors = scipy.linalg.eigh(b.astype(float), a.astype(float))
+            inverse = np.linalg.inv(vectors)
+            assert_allclose(inverse @ gradient @ inverse.T, -np.diag(np.log(values)), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "name"), [(2, "distance"), (3, "distance"), (3, "_distance_for_sums")]
+)
+def test_the_second_derivative_of_the_affine_invariant_distance(size, name):
+    def exact_gradient(x, y):
+        values, vectors = scipy.linalg.eigh(y, x)
+        return -vectors * np.log(values) @ vectors.T
+
+    @jax.jit
+    def curvature(x, y, v):
+        return jax.jvp(jax.grad(lambda x: getattr(SPD(size), name)(x, y) ** 2 / 2), (x,), (v,))[1]
+
+    spectra = [(0.5, -1, 2), (1, -1, 0.3), (1, 1, -2), (0.02, 0, -0.01)]
+    motion = np.add.outer(*[np.arange(size)] * 2) ** 2 - 1.0
+    for pair in spd_pairs(size, spectra * 2):
+        x, y = (1e12 * each.astype(float) for each in pair)
+        exact = (exact_gradient(x + 1e-6 * motion, y) - exact_gradient(x - 1e-6 * motion, y)) / 2e-6
+        assert_allclose(
+            curvature(*map(single, (x, y, motion))), exact, atol=3e-3 * abs(exact).max()
+        )
+
+
 def test_the_closed_form_survives_every_kind_of_nearly_repeated_root():
     """Rounding decides which branch a nearly repeated root takes, so this needs many draws."""
     rng, count = np.random.default_rng(0), 50_000
@@ -143,12 +178,13 @@ def test_the_closed_form_survives_every_kind_of_nearly_repeated_root():
     y = single(turns * np.exp(logs)[:, None] @ turns.mT)
     values, vectors = np.linalg.eigh((y + y.mT).astype(float) / 2)
     exact = np.linalg.norm(np.log(values), axis=1)
-    both = jax.jit(jax.vmap(jax.value_and_grad(SPD(3).distance), (None, 0)))
-    distances, gradients = both(jnp.eye(3), (y + y.mT) / 2)
-    assert_allclose(distances, exact, rtol=2e-5)
-    assert_allclose(
-        gradients, vectors * (-np.log(values) / exact[:, None])[:, None] @ vectors.mT, atol=1e-3
-    )
+    directions = vectors * (-np.log(values) / exact[:, None])[:, None] @ vectors.mT
+    rounding = np.finfo("f").eps * (values[:, -1] / values[:, 0] - 1)
+    for distance in SPD(3).distance, SPD(3)._distance_for_sums:
+        both = jax.jit(jax.vmap(jax.value_and_grad(distance), (None, 0)))
+        distances, gradients = both(jnp.eye(3), (y + y.mT) / 2)
+        assert np.all(np.abs(distances - exact) <= 2e-5 * exact + rounding)
+        assert_allclose(gradients, directions, atol=1e-3)
 
 
 def test_affine_invariant_distance_across_twelve_orders_of_magnitude():
