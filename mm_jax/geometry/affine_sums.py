@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
 from mm_jax.geometry.affine_distance import Entries, affine_distance, cubic_roots, sum_of_squares
-from mm_jax.geometry.linalg import einsum, matmul
+from mm_jax.geometry.linalg import einsum
 from mm_jax.geometry.smooth import reciprocal, total
 from mm_jax.geometry.symmetric import cholesky, sandwich
 
