@@ -20,5 +20,5 @@ nav:
   - Commands: [commands.md, herd.md, experiments.md, sweeps.md, reports.md, files.md]
   - Guides:
       [geometry.md, sampling.md, abc.md, sequences.md, family.md, behavior.md, agents.md, centroids.md]
-  - Evidence: [results.md, performance.md]
+  - Evidence: [results.md, differences.md, performance.md]
   - design.md
