@@ -44,7 +44,7 @@ sac:
   batch_size: 64
   discount: 0.99
   learning_rate: 1.0e-3
-  learning_rate_scales: {} # by distance, such as {rap: 0.5}
+  learning_rate_scales: {} # by agent, such as {rap: 0.5}; a BeigeMap without one takes its baseline's
   temperature_learning_rate: 1.0e-4
   initial_temperature: 0.1
   target_rate: 0.01

@@ -41,10 +41,11 @@ class Distance(NamedTuple):
 
     Attributes:
         target: latents -> the distances [batch, batch]. They get no gradient.
-        own_loss: (latents, partners) -> the isometric loss that was published with the distance,
+        own_loss: (latents, partners) -> the isometric loss that goes with the distance,
             where `partners` is a random permutation. Without one, L1 distances fit the target.
         kernel: (latents, bandwidth) -> the similarities [batch, batch] for a BeigeMap, in place of
-            the target's Gaussian. `bandwidth` maps distances to the chosen bandwidth.
+            the target's Gaussian. `bandwidth` maps distances to the `bandwidth=` that the settings
+            ask of `gaussian_affinity`, which is None for the median.
         reward_noise: whether to learn each reward's standard deviation.
         robust: whether to add Robust DBC's projection, inverse dynamics and bonus.
         needs_reward_span: whether to refuse a task whose rewards have no known range.
@@ -72,9 +73,9 @@ def _dbc_loss(latents: Latents, partners: Array) -> Array:
 
 def _mico(latents: Latents) -> Array:
     """Reduced, since the norms would give each state a distance to itself that swamps the rest."""
-    following = latents.next_embeddings
-    angles = behavior.mico_distance(following[:, None], following[None], norm_weight=0.0)
-    return behavior.reward_differences(latents.rewards) + latents.discount * angles
+    return behavior.mico_target(
+        latents.rewards, latents.next_embeddings, latents.discount, norm_weight=0.0
+    )
 
 
 def _mico_loss(latents: Latents, partners: Array) -> Array:

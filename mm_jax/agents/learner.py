@@ -88,12 +88,13 @@ class Learner:
         )
 
     def _rate(self, name: str) -> float:
-        sac = self.losses.sac
+        sac, recipe = self.losses.sac, self.losses.recipe
         own = {
             "log_temperature": sac.temperature_learning_rate,
             "inverse_dynamics": _INVERSE_DYNAMICS_RATE,
         }
-        scale = sac.learning_rate_scales.get(self.losses.recipe.family, 1)
+        scales = sac.learning_rate_scales
+        scale = scales.get(recipe.name, scales.get(recipe.family, 1))
         return own.get(name, scale * sac.learning_rate)
 
     def _descend(

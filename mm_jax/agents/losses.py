@@ -73,7 +73,7 @@ class Losses:
         self, parameters: Parameters, targets: Parameters, batch: Transitions, key: Array
     ) -> tuple[Array, Notes]:
         """The distance's loss, and those of the latent models that it relies on."""
-        networks, (_, distance, objective) = self.networks, self.recipe
+        networks, distance, objective = self.networks, self.recipe.distance, self.recipe.objective
         assert distance is not None
         noise_key, pairing_key = jax.random.split(key)
         embeddings = networks.encode(parameters, batch.observations)

@@ -16,6 +16,7 @@ AGENTS = ("sac", *(name + suffix for name in DISTANCES for suffix in ("", _SUFFI
 class Recipe(NamedTuple):
     """Plain SAC has no distance. `family` is the name that both forms of an agent share."""
 
+    name: str
     family: str
     distance: Distance | None
     objective: Objective
@@ -45,6 +46,6 @@ def find_recipe(agent: str) -> Recipe:
     family = agent.removesuffix(_SUFFIX)
     objective = ISOMETRIC if family == agent else BEIGEMAP
     if ":" in agent:
-        return Recipe(family, _imported(family), objective)
+        return Recipe(agent, family, _imported(family), objective)
     require_choice("agent", agent, AGENTS)
-    return Recipe(family, DISTANCES.get(family), objective)
+    return Recipe(agent, family, DISTANCES.get(family), objective)

@@ -155,14 +155,14 @@ def policy_iteration_bound(
     radius: ArrayLike = 0.1,
     step_size: ArrayLike = 1.0,
     greedy_error: ArrayLike = 0.0,
-    reward_range: ArrayLike = 1.0,
+    reward_span: ArrayLike = 1.0,
 ) -> Float[Array, ""]:
     """How far `approximate_policy_iteration` can stay from the optimal values (Theorem 15).
 
     With g the discount and c = g^m / (1 - g), the limit superior of the largest gap is at most
-    delta / (1 - g)^2 + 2 g (2 epsilon + a c) / (1 - g)^3, where a = 2 alpha reward_range /
+    delta / (1 - g)^2 + 2 g (2 epsilon + a c) / (1 - g)^3, where a = 2 alpha reward_span /
     ((1 - (1 + g) c) (1 - g)). It is infinite unless (1 + g) c < 1. It is loose: any policy is
-    within reward_range / (1 - g), which is less unless the radius is tiny.
+    within reward_span / (1 - g), which is less unless the radius is tiny.
 
     Example:
         >>> from mm_jax.behavior import policy_iteration_bound
@@ -172,17 +172,17 @@ def policy_iteration_bound(
     discount = as_discount(discount, as_point(discount).dtype)
     carried = discount**sweeps / (1 - discount)
     room = 1 - (1 + discount) * carried
-    drift = 2 * step_size * reward_range / (jnp.where(room <= 0, 1, room) * (1 - discount))
+    drift = 2 * step_size * reward_span / (jnp.where(room <= 0, 1, room) * (1 - discount))
     evaluation = 2 * discount * (2 * radius + drift * carried) / (1 - discount) ** 3
     return jnp.where(room <= 0, jnp.inf, greedy_error / (1 - discount) ** 2 + evaluation)
 
 
 def metric_change_bound(
-    policy: Any, other: Any, discount: ArrayLike, *, reward_range: ArrayLike = 1.0
+    policy: Any, other: Any, discount: ArrayLike, *, reward_span: ArrayLike = 1.0
 ) -> Float[Array, ""]:
     """The most that two policies' on-policy metrics differ in any entry (Theorem 16).
 
-    It is 2 reward_range / (1 - discount)^2 times the largest total variation between the policies
+    It is 2 reward_span / (1 - discount)^2 times the largest total variation between the policies
     [state, action] in one state.
 
     Example:
@@ -194,4 +194,4 @@ def metric_change_bound(
     chex.assert_rank(policy, 2)
     chex.assert_equal_shape([policy, other])
     variation = jnp.abs(policy - other).sum(axis=1).max() / 2
-    return 2 * reward_range * variation / (1 - as_discount(discount, policy.dtype)) ** 2
+    return 2 * reward_span * variation / (1 - as_discount(discount, policy.dtype)) ** 2

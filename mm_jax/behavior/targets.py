@@ -81,9 +81,17 @@ def dbc_target(
 
 
 def mico_target(
-    rewards: Any, next_embeddings: Any, discount: ArrayLike, *, angle_weight: ArrayLike = 0.1
+    rewards: Any,
+    next_embeddings: Any,
+    discount: ArrayLike,
+    *,
+    angle_weight: ArrayLike = 0.1,
+    norm_weight: ArrayLike = 0.5,
 ) -> Float[Array, "batch batch"]:
     """|r_i - r_j| + discount `mico_distance`, between a target network's next embeddings.
+
+    The norms give each state a distance to itself, which only `mico_distance` can fit, and which
+    swamps an affinity. For any other loss take the reduced target, with `norm_weight=0`.
 
     Example:
         >>> from mm_jax.behavior import mico_target
@@ -91,7 +99,9 @@ def mico_target(
         [0.5 3.5]
     """
     rewards, following = as_batch(rewards, next_embeddings)
-    later = mico_distance(following[:, None], following[None], angle_weight=angle_weight)
+    later = mico_distance(
+        following[:, None], following[None], angle_weight=angle_weight, norm_weight=norm_weight
+    )
     return reward_differences(rewards) + as_discount(discount, later.dtype) * later
 
 

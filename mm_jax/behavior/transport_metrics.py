@@ -113,7 +113,8 @@ def bisimulation(
     equation 2.2). For Ferns' weights c_R and c_T, scale the rewards and pass c_T as the discount.
 
     Exact transport plans alternate with sweeps in which they are held fixed, so there is no
-    entropic bias. The result approaches from above, and its derivative is implicit.
+    entropic bias. The result approaches from above, and its derivative is implicit. That
+    holds the successors fixed, so it says nothing of a transition whose chance is exactly zero.
 
     Args:
         transitions: [state, action, next].

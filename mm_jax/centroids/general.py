@@ -13,6 +13,7 @@ from mm_jax.centroids.arguments import as_mask, real_coordinates
 from mm_jax.centroids.utilities import first, least
 from mm_jax.geometry import Manifold, Minimum, chordal_mean, conjugate_gradient, value_and_grad
 from mm_jax.geometry.manifold import Point
+from mm_jax.geometry.means import solve_densely
 from mm_jax.geometry.stacks import as_point, as_stack, as_weights, count, join, take, unless
 from mm_jax.measures.kernels import raised
 
@@ -195,7 +196,3 @@ def manifold_centroid(
     converged, steps, residual = lax.stop_gradient(report)
     point = unravel(flat)
     return Minimum(point, cost(point), converged > 0, steps.astype(jnp.int32), residual)
-
-
-def solve_densely(function: Callable[[Array], Array], target: Array) -> Array:
-    return jnp.linalg.solve(jax.jacfwd(function)(jnp.zeros_like(target)), target)

@@ -18,12 +18,12 @@ from mm_jax.agents.learner import Learner
 from mm_jax.agents.losses import Losses
 from mm_jax.agents.memory import require_room
 from mm_jax.agents.networks import Networks
-from mm_jax.agents.recipes import Recipe, find_recipe
+from mm_jax.agents.recipes import AGENTS, Recipe, find_recipe
 from mm_jax.agents.settings import NetworkSettings, RepresentationSettings, SacSettings
 from mm_jax.agents.training import Run, Schedule, Trainer
 from mm_jax.experiments.catalogue import Results, Steps
 from mm_jax.experiments.configuration import Config
-from mm_jax.io.errors import InputError, require_range
+from mm_jax.io.errors import InputError, require_choice, require_range
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports.agent_plots import plot_learning
 from mm_jax.reports.terminal import say
@@ -109,6 +109,9 @@ def prepare(config: Settings) -> Recipe:
     require_range("random_agent_steps", config.random_agent_steps, 1, 2 * 10**9)
     require_range("updates_per_agent_step", config.updates_per_agent_step, 0, 100)
     require_range("replay_capacity", config.replay_capacity, stack + 2, 10**9)
+    for name in config.sac.learning_rate_scales:
+        if ":" not in name:
+            require_choice("agent in sac.learning_rate_scales", name, AGENTS)
 
     recipe = find_recipe(config.agent)
     if config.environment.pixels:

@@ -67,9 +67,14 @@ def _step(manifold: Any, pull: Callable, tolerance: ArrayLike, state: _State) ->
     return new._replace(step_size=state.step_size / jnp.maximum(used, state.step_size))
 
 
+def solve_densely(function: Callable[[Array], Array], target: Array) -> Array:
+    """The vector that a linear function takes to the target."""
+    return jnp.linalg.solve(jax.jacfwd(function)(jnp.zeros_like(target)), target)
+
+
 def _solve_linear(function: Callable[[Array], Array], target: Array) -> Array:
     if len(target) <= _DENSE:
-        return jnp.linalg.solve(jax.jacfwd(function)(jnp.zeros_like(target)), target)
+        return solve_densely(function, target)
 
     def solve(function: Callable[[Array], Array], target: Array) -> Array:
         tolerance = 100 * float(jnp.finfo(target.dtype).eps)

@@ -13,7 +13,7 @@ from mm_jax.sequences.controlled_models import (
 from mm_jax.sequences.conversions import hmm_to_hqmm
 from mm_jax.sequences.filtering import filter_states, predict, sample
 from mm_jax.sequences.givens import GivensSearch
-from mm_jax.sequences.learner import Learner
+from mm_jax.sequences.learner import Learner, LearnerState
 from mm_jax.sequences.likelihood import description_accuracy, log_likelihood
 from mm_jax.sequences.models import (
     HMM,
@@ -35,9 +35,9 @@ from mm_jax.sequences.random_models import (
     random_positional_hqmm,
 )
 from mm_jax.sequences.rosm import ROSM
-from mm_jax.sequences.spectral import Spectral, spectral_oom
+from mm_jax.sequences.spectral import SpectralFit, spectral_oom
 from mm_jax.sequences.stationary import stationary_state
-from mm_jax.sequences.training import fit, fit_init, fit_result, fit_step
+from mm_jax.sequences.training import FitResult, FitState, fit, fit_init, fit_result, fit_step
 
 __all__ = [
     "HMM",
@@ -54,14 +54,17 @@ __all__ = [
     "ControlledGeneralOOM",
     "ControlledHQMM",
     "ControlledOOM",
+    "FitResult",
+    "FitState",
     "FlooredOOM",
     "GeneralOOM",
     "GivensSearch",
     "Learner",
+    "LearnerState",
     "LiouvilleHQMM",
     "PolarAscent",
     "PositionalHQMM",
-    "Spectral",
+    "SpectralFit",
     "as_batch",
     "choi_to_kraus",
     "description_accuracy",

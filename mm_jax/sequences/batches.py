@@ -50,15 +50,19 @@ class ControlledBatch(NamedTuple):
 AnyBatch: TypeAlias = Batch | ControlledBatch
 
 
+def _narrowed(values: Any) -> Array:
+    """Wide integers clipped to 32 bits, since a cast could wrap a wild one into the alphabet."""
+    values = values if isinstance(values, np.ndarray | np.generic) else jnp.asarray(values)
+    if values.dtype.kind in "iu" and not np.can_cast(values.dtype, np.int32):
+        values = values.clip(0 if values.dtype.kind == "u" else -2, 2**31 - 1)
+    return jnp.asarray(values)
+
+
 def as_indices(name: str, values: ArrayLike) -> Array:
     """Symbols or actions [..., time] in 32 bits."""
-    values = jnp.asarray(values)
+    values = _narrowed(values)
     if values.ndim == 0 or (values.size and not jnp.issubdtype(values.dtype, jnp.integer)):
         raise ValueError(f"{name} must be integers [..., time], got {jax.typeof(values)}.")
-    if jnp.iinfo(jnp.result_type(values.dtype if values.size else int)).max >= 2**31:
-        # Narrowing must not wrap a wild symbol into the alphabet.
-        low = 0 if jnp.issubdtype(values.dtype, jnp.unsignedinteger) else -2
-        values = jnp.clip(values, low, 2**31 - 1)
     return values.astype(jnp.int32)
 
 
@@ -95,8 +99,9 @@ def as_batch(
     positions = jnp.broadcast_to(jnp.arange(time, dtype=jnp.int32), symbols.shape)
     if lengths is None:
         return Batch(symbols, positions)
-    chex.assert_type(jnp.asarray(lengths), int)
-    limits = jnp.broadcast_to(jnp.asarray(lengths), leading).reshape(-1, 1).astype(jnp.int32)
+    lengths = _narrowed(lengths)
+    chex.assert_type(lengths, int)
+    limits = jnp.broadcast_to(lengths, leading).reshape(-1, 1).astype(jnp.int32)
     # A length that the row cannot have spoils the row, as a symbol out of range does.
     wrong = (limits < 0) | (limits > time)
     kept = (positions < limits) | wrong

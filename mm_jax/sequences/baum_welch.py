@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import xlogy
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from mm_jax.sequences.batches import AnyBatch
@@ -29,14 +30,20 @@ def _factors(operators: Array) -> tuple[Array, Array]:
     return operators.sum(axis=-3), operators.sum(axis=-1)
 
 
+def _emissions(operators: Array) -> Array:
+    outputs = _factors(operators)[1]
+    return _normalized(outputs, jnp.full_like(outputs, 1 / outputs.shape[-2]))
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class BaumWelch:
     """Baum-Welch: re-estimate transitions, emissions and the initial state from expected counts.
 
     The expected count of a move is T * d ln P / dT, so the likelihood's own gradient is the E-step.
-    The result has the form T[y] = diag(C[y]) A (Definition 10 of the thesis). The method cannot
-    maximise a conditional likelihood, so it learns from the burn-in too.
+    The result has the form T[y] = diag(C[y]) A (Definition 10 of the thesis). A start of another
+    form, such as `hmm_from_rows` gives, can lose likelihood in the first iteration. The method
+    cannot maximise a conditional likelihood, so it learns from the burn-in too.
 
     Attributes:
         pseudocount: this many imagined observations of each symbol, shared among the states, so
@@ -56,6 +63,12 @@ class BaumWelch:
 
     pseudocount: Any = 0.0
 
+    def log_prior(self, model: Any) -> Array:
+        """What `pseudocount` adds to the total log-likelihood."""
+        emissions = _emissions(model.operators)
+        share = jnp.asarray(self.pseudocount, emissions.dtype) / emissions.shape[-1]
+        return xlogy(share, emissions).sum()
+
     def init(self, model: Any, data: AnyBatch, *, burn_in: ArrayLike = 0) -> LearnerState:
         """Start from an `HMM` or a `POMDP`."""
         require_kind(self, model, HMM | POMDP)
@@ -70,8 +83,7 @@ class BaumWelch:
         counts = jax.tree.map(lambda array, slope: array * jnp.maximum(slope, 0), model, gradient)
         moves, outputs = _factors(counts.operators)
         prior = self.pseudocount / (moves.shape[-1] * scored_count(model, data, 0))
-        transitions, emissions = _factors(model.operators)
-        emissions = _normalized(emissions, jnp.full_like(emissions, 1 / emissions.shape[-2]))
+        transitions, emissions = _factors(model.operators)[0], _emissions(model.operators)
 
         tallies = moves, outputs + prior.astype(outputs.dtype), counts.initial_state
         old = transitions, emissions, model.initial_state

@@ -75,7 +75,9 @@ def hmm_to_hqmm(model: HMM) -> HQMM:
         >>> hmm_to_hqmm(synthetic_hmm()).kraus.shape
         (6, 6, 6, 6)
     """
-    return HQMM(*_embedded(*checked(HMM(*model))))
+    if not isinstance(model, HMM):
+        raise TypeError(f"Expected an HMM, got {type(model).__name__}; see `to_hqmm`.")
+    return HQMM(*_embedded(*checked(model)))
 
 
 def to_hqmm(model: SequenceModel) -> QuantumModel:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +23,10 @@ from mm_jax.sequences.recursion import System, advancer, denoise, floored_predic
 from mm_jax.sequences.systems import states_of, system_of
 
 
-def _filter(model: SequenceModel, system: System, batch: AnyBatch) -> tuple[Array, Array]:
+@jax.jit
+def _filter(model: SequenceModel, batch: AnyBatch) -> tuple[Array, Array]:
     """The last state of each row, and all of them: zeros once a row is impossible or invalid."""
+    system = system_of(model)
     advance = advancer(system)
     indices, invalid = table_indices(model, batch)
 
@@ -67,8 +71,8 @@ def filter_states(
         [[0.5 0.5]
          [0.5 0.5]]
     """
-    symbols = jnp.asarray(symbols)
-    _, states = _filter(model, system_of(model), checked_batch(model, symbols, lengths, actions))
+    symbols = as_indices("symbols", symbols)
+    _, states = _filter(model, checked_batch(model, symbols, lengths, actions))
     states = states.swapaxes(0, 1).reshape(*symbols.shape, states.shape[-1])
     return states_of(model, _undefined_if_zero(states))
 
@@ -91,7 +95,6 @@ def predictor(model: SequenceModel, system: System) -> Callable[[Array, Array], 
 
 def _after(
     model: SequenceModel,
-    system: System,
     prefix: Array,
     lengths: ArrayLike | None,
     actions: Array | None,
@@ -102,7 +105,7 @@ def _after(
     batch = checked_batch(model, prefix, lengths, taken)
     require_positions(model, more + (prefix.shape[-1] if lengths is None else 0))
     positions = (batch.positions >= 0).sum(axis=1, dtype=jnp.int32)
-    return positions, _filter(model, system, batch)[0]
+    return positions, _filter(model, batch)[0]
 
 
 def _history(
@@ -110,11 +113,10 @@ def _history(
 ) -> tuple[Array, Array | None]:
     """The prefix, and any actions before its symbols and `more` others, with one batch shape."""
     require_actions(model, actions is not None)
-    prefix = jnp.zeros(0, jnp.int32) if prefix is None else jnp.asarray(prefix)
+    prefix = jnp.zeros(0, jnp.int32) if prefix is None else as_indices("prefix", prefix)
     if actions is None:
         return prefix, None
-    prefix, actions = as_indices("prefix", prefix), as_indices("actions", actions)
-    time = prefix.shape[-1]
+    actions, time = as_indices("actions", actions), prefix.shape[-1]
     if actions.shape[-1] != time + more:
         raise ValueError(
             f"A prefix of {time} symbols and {more} to follow need {time + more} actions, "
@@ -158,11 +160,36 @@ def predict(
         [2. 0. 1. 1. 1. 1.]
     """
     system, (prefix, actions) = system_of(model), _history(model, prefix, actions, 1)
-    positions, states = _after(model, system, prefix, lengths, actions, 1)
+    positions, states = _after(model, prefix, lengths, actions, 1)
     weights = predictor(model, system)(_action_at(positions, actions), states)
     total = weights.sum(axis=1, keepdims=True)
     distributions = _undefined_if_zero(weights / jnp.where(total == 0, 1, total))
     return distributions.reshape(*prefix.shape[:-1], symbol_count(model))
+
+
+@partial(jax.jit, static_argnames="length")
+def _draw(
+    key: PRNGKeyArray, model: SequenceModel, start: tuple[Array, Array], plan: Any, length: int
+) -> Array:
+    """The symbols [row, length] that follow each row's position and state."""
+    system = system_of(model)
+    advance, distributions = advancer(system), predictor(model, system)
+
+    def step(carry: tuple[Array, Array], key: PRNGKeyArray) -> tuple[tuple[Array, Array], Array]:
+        positions, states = carry
+        chosen = _action_at(positions, plan)
+        weights = distributions(chosen, states)
+        symbols = jax.random.categorical(key, jnp.log(weights)).astype(jnp.int32)
+        drawn: AnyBatch = Batch(symbols[:, None], positions[:, None])
+        if plan is not None:
+            drawn = ControlledBatch(drawn.symbols, drawn.positions, chosen[:, None])
+        indices, invalid = table_indices(model, drawn)
+        following, _ = advance(indices[:, 0], states)
+        if plan is not None:
+            following = jnp.where(invalid, 0, following)
+        return (positions + 1, following), jnp.where(weights.sum(axis=1) > 0, symbols, -1)
+
+    return lax.scan(step, start, jax.random.split(key, length))[1].T
 
 
 def sample(
@@ -199,27 +226,10 @@ def sample(
         >>> print(jnp.unique(draws))  # never 1, the opposite outcome
         [0 2 3 4 5]
     """
-    system, (prefix, plan) = system_of(model), _history(model, prefix, actions, length)
-    advance, distributions = advancer(system), predictor(model, system)
-
-    def step(carry: tuple[Array, Array], key: PRNGKeyArray) -> tuple[tuple[Array, Array], Array]:
-        positions, states = carry
-        chosen = _action_at(positions, plan)
-        weights = distributions(chosen, states)
-        symbols = jax.random.categorical(key, jnp.log(weights)).astype(jnp.int32)
-        drawn: AnyBatch = Batch(symbols[:, None], positions[:, None])
-        if plan is not None:
-            drawn = ControlledBatch(drawn.symbols, drawn.positions, chosen[:, None])
-        indices, invalid = table_indices(model, drawn)
-        following, _ = advance(indices[:, 0], states)
-        if plan is not None:
-            following = jnp.where(invalid, 0, following)
-        return (positions + 1, following), jnp.where(weights.sum(axis=1) > 0, symbols, -1)
-
-    positions, states = _after(model, system, prefix, lengths, plan, length)
+    prefix, plan = _history(model, prefix, actions, length)
+    positions, states = _after(model, prefix, lengths, plan, length)
     if length == 0:
         return jnp.zeros((*shape, *prefix.shape[:-1], 0), jnp.int32)
     copies = math.prod(shape)
     start = jnp.tile(positions, copies), jnp.tile(states, (copies, 1))
-    _, symbols = lax.scan(step, start, jax.random.split(key, length))
-    return symbols.T.reshape(*shape, *prefix.shape[:-1], length)
+    return _draw(key, model, start, plan, length).reshape(*shape, *prefix.shape[:-1], length)

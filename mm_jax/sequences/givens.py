@@ -42,7 +42,7 @@ class GivensSearch:
     Attributes:
         batch_size: static; rows in a minibatch.
         pairs: static; rotations tried on each minibatch.
-        iterations: static; the most steps of L-BFGS for each rotation.
+        max_steps: static; the most steps of L-BFGS for each rotation.
 
     References:
         Srinivasan, Gordon and Boots, Learning hidden quantum Markov models, AISTATS 2018.
@@ -58,7 +58,7 @@ class GivensSearch:
 
     batch_size: int = field(default=30, metadata={"static": True})
     pairs: int = field(default=6, metadata={"static": True})
-    iterations: int = field(default=8, metadata={"static": True})
+    max_steps: int = field(default=8, metadata={"static": True})
 
     def init(self, model: Any, data: AnyBatch, *, burn_in: ArrayLike = 0) -> LearnerState:
         """Start from an `HQMM`."""
@@ -93,7 +93,7 @@ class GivensSearch:
 
         def unfinished(carry: tuple[Array, Any]) -> Array:
             count, slope = optax.tree.get(carry[1], "count"), optax.tree.get(carry[1], "grad")
-            return (count == 0) | ((count < self.iterations) & (jnp.abs(slope).max() > 1e-3))
+            return (count == 0) | ((count < self.max_steps) & (jnp.abs(slope).max() > 1e-3))
 
         zero = jnp.zeros(4, jnp.finfo(stack.dtype).dtype)
         angles, state = lax.while_loop(unfinished, improve, (zero, solver.init(zero)))

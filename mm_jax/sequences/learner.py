@@ -23,6 +23,13 @@ class LearnerState(NamedTuple):
         residual: the norm of the Riemannian gradient of what the learner maximises, for each
             symbol, as met during the last epoch. Both are NaN before the first.
         memory: whatever else the learner carries from one epoch to the next.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sequences import BaumWelch, pack, random_hmm
+        >>> start = random_hmm(jax.random.key(0), states=2, symbols=2)
+        >>> print(BaumWelch().init(start, pack([[0, 1]])).residual)
+        nan
     """
 
     model: Any
@@ -35,7 +42,8 @@ class LearnerState(NamedTuple):
 class Learner(Protocol):
     """A learning algorithm: a frozen dataclass and a pytree, whose numeric options are leaves.
 
-    Pass one to `fit`, or call its two pure methods in a loop of your own.
+    Pass one to `fit`, or call its two pure methods in a loop of your own. A learner with a prior
+    also has `log_prior(model)`: what it adds to the total log-likelihood.
 
     Example:
         >>> import jax

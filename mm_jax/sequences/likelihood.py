@@ -1,12 +1,14 @@
 """The probability that a model gives to sequences."""
 
 import math
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from mm_jax.sequences import recursion
-from mm_jax.sequences.batches import AnyBatch, ControlledBatch, as_batch
+from mm_jax.sequences.batches import AnyBatch, ControlledBatch, as_batch, as_indices
 from mm_jax.sequences.controlled_models import ControlledModel
 from mm_jax.sequences.models import (
     MISSING,
@@ -104,6 +106,13 @@ def accurate_sum(terms: Float[Array, "row time"]) -> Float[Array, " row"]:
     return jnp.pad(terms, ((0, 0), (0, width**2 - time))).reshape(rows, width, width).sum(2).sum(1)
 
 
+@partial(jax.jit, static_argnames="method")
+def _row_totals(model: SequenceModel, batch: AnyBatch, burn_in: ArrayLike, method: str) -> Array:
+    terms = step_log_probabilities(model, batch, burn_in=burn_in, packed=False, method=method)
+    total = accurate_sum(terms)
+    return jnp.where(jnp.isneginf(total), -jnp.inf, total)
+
+
 def log_likelihood(
     model: SequenceModel,
     symbols: ArrayLike,
@@ -141,11 +150,9 @@ def log_likelihood(
         >>> print(log_likelihood(stern_gerlach(), symbols).round(3))  # ln(1/108), impossible
         [-4.682   -inf]
     """
+    symbols = as_indices("symbols", symbols)
     batch = checked_batch(model, symbols, lengths, actions)
-    terms = step_log_probabilities(model, batch, burn_in=burn_in, packed=False, method=method)
-    total = accurate_sum(terms)
-    total = jnp.where(jnp.isneginf(total), -jnp.inf, total)
-    return total.reshape(jnp.shape(jnp.asarray(symbols))[:-1])
+    return _row_totals(model, batch, burn_in, method).reshape(symbols.shape[:-1])
 
 
 def description_accuracy(

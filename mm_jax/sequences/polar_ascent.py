@@ -101,24 +101,28 @@ class PolarAscent:
         initial = matmul(root, adjoint(root)) if self.learn_initial_state else like.initial_state
         return type(like)(point[0].reshape(like.kraus.shape), initial)
 
-    def _log_prior(self, kraus: Array, count: Array) -> Array:
-        prior = self.pseudocount * _ridge_log_determinant(kraus)
-        if kraus.ndim == 5:
-            prior -= self.pooling * _spread_over_positions(kraus)
-        return (prior / count).astype(count.dtype)
+    def log_prior(self, model: Any) -> Array:
+        """What `pseudocount` and `pooling` add to the total log-likelihood."""
+        prior = self.pseudocount * _ridge_log_determinant(model.kraus)
+        if model.kraus.ndim == 5:
+            prior -= self.pooling * _spread_over_positions(model.kraus)
+        return prior.astype(jnp.finfo(model.kraus.dtype).dtype)
 
     def _evaluate(
         self, point: Point, like: QuantumModel, data: AnyBatch, burn_in: ArrayLike
     ) -> tuple[LearnerState, _Evaluation]:
         model, count = self._model(point, like), scored_count(like, data, burn_in)
         value, ascent = mean_log_likelihood_and_gradient(model, data, burn_in)
-        prior, pull = value_and_grad(self._log_prior)(model.kraus, count)
+        prior, pull = value_and_grad(lambda model: self.log_prior(model) / count)(model)
 
         root = point[1].reshape(model.initial_state.shape)
         slope = matmul(ascent.initial_state + adjoint(ascent.initial_state), root).astype(
             root.dtype
         )
-        ambient = stack_kraus(ascent.kraus + pull), slope.reshape(-1, 1) * self.learn_initial_state
+        ambient = (
+            stack_kraus(ascent.kraus + pull.kraus),
+            slope.reshape(-1, 1) * self.learn_initial_state,
+        )
         gradient = jax.tree.map(lambda x, g: Stiefel(*x.shape[-2:]).tangent(x, g), point, ambient)
         # A block that the data hardly touch, like the initial state after a burn-in, has a gradient
         # of pure noise. One observation's worth in the denominator keeps it from being scaled up.

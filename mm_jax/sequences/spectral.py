@@ -20,7 +20,7 @@ MAX_WINDOWS = 2**24
 _DAMPING = 5
 
 
-class Spectral(NamedTuple):
+class SpectralFit(NamedTuple):
     """The result of `spectral_oom`.
 
     Attributes:
@@ -75,7 +75,7 @@ def count_windows(batch: Batch, symbols: int, context: int, dtype: Any = float) 
 
 
 @partial(jax.jit, static_argnames="states")
-def from_counts(counts: Counts, states: int, cutoff: ArrayLike) -> Spectral:
+def from_counts(counts: Counts, states: int, cutoff: ArrayLike) -> SpectralFit:
     """The decomposition, and the model in the coordinates that it gives."""
     words, total = len(counts.openings), counts.windows.sum()
     if not 1 <= states <= words:
@@ -104,7 +104,7 @@ def from_counts(counts: Counts, states: int, cutoff: ArrayLike) -> Spectral:
     model = standard_form(Linear(operators, initial, jnp.zeros_like(initial).at[0].set(1)))
     assert isinstance(model, OOM)
     values = jnp.pad(values[:-1], (1, 0), constant_values=1)
-    return Spectral(model, jnp.where(total > 0, values, jnp.nan))
+    return SpectralFit(model, jnp.where(total > 0, values, jnp.nan))
 
 
 def spectral_oom(
@@ -115,7 +115,7 @@ def spectral_oom(
     context: int = 3,
     cutoff: ArrayLike = 0.0,
     dtype: Any = float,
-) -> Spectral:
+) -> SpectralFit:
     """Learn an OOM with no iteration: tau[y] = V^T H_y^T U (V^T H^T U)^-1.
 
     H[u, v] and H_y[u, v] are the frequencies of the words u v and u y v, for u and v of length

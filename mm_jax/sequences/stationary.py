@@ -27,9 +27,9 @@ def stationary_state(model: SequenceModel) -> Inexact[Array, "..."]:
         [0.5 0.5]
     """
     if isinstance(model, PositionalHQMM):
-        raise ValueError("A positional model ends, so it has no stationary state.")
+        raise TypeError("A positional model ends, so it has no stationary state.")
     if isinstance(model, ControlledModel):
-        raise ValueError("A controlled model has no stationary state; see `control.under_policy`.")
+        raise TypeError("A controlled model has no stationary state; see `control.under_policy`.")
     system = system_of(model, "liouville")
     assert isinstance(system.table, MatrixTable)
     functional = system.functional

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from mm_jax.sequences.batches import AnyBatch, as_batch
 from mm_jax.sequences.learner import Learner, LearnerState
 from mm_jax.sequences.models import PositionalHQMM, QuantumModel, SequenceModel
-from mm_jax.sequences.objective import mean_log_likelihood
+from mm_jax.sequences.objective import mean_log_likelihood, scored_count
 from mm_jax.sequences.random_models import random_like
 
 TOLERANCE = 1e-3
@@ -22,15 +22,26 @@ _NOTICEABLE_GAIN = 1e-5
 class FitState(NamedTuple):
     """The progress of `fit`. Arrays have a leading axis of restarts where it says so.
 
+    Read its fields by name, since more may be added.
+
     Attributes:
         key: for the next epoch.
         epoch: how many are done.
         current: each restart's learner state.
         scores: each restart's mean log-likelihood now, on the validation data if there are any.
-        best_models: each restart's model with the highest score so far.
+        best_models: each restart's model with the highest merit so far.
         best_scores: their scores.
-        record: the highest score when the last noticeable gain was made.
+        best_merits: their merits. A merit is a score, plus the learner's log-prior for each symbol
+            unless there are validation data.
+        record: the highest merit when the last noticeable gain was made.
         stale: epochs since then.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sequences import BaumWelch, fit_init, pack, random_hmm
+        >>> key, data = jax.random.key(0), pack([[0, 1]])
+        >>> print(fit_init(key, BaumWelch(), random_hmm(key, states=2, symbols=2), data).epoch)
+        0
     """
 
     key: PRNGKeyArray
@@ -39,6 +50,7 @@ class FitState(NamedTuple):
     scores: Array
     best_models: Any
     best_scores: Array
+    best_merits: Array
     record: Array
     stale: Array
 
@@ -47,14 +59,22 @@ class FitResult(NamedTuple):
     """What `fit` found.
 
     Attributes:
-        model: the model with the highest score after any epoch of any restart.
+        model: the best after any epoch of any restart: on the validation data, or without any, by
+            the likelihood and the learner's prior.
         log_likelihood: its score: the mean for each scored symbol, on the validation data if there
             are any. It is NaN if a symbol is out of range, and minus infinity if a sequence is
             impossible under every model tried.
         epochs: how many ran.
         residual: the last gradient norm of the restart that found the model.
         converged: whether that is at most the tolerance.
-        restart_scores: each restart's best score.
+        restart_scores: the score of each restart's best model.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.sequences import BaumWelch, fit, pack, random_hmm
+        >>> key, data = jax.random.key(0), pack([[0, 1]])
+        >>> float(fit(key, BaumWelch(), random_hmm(key, states=1, symbols=2), data).log_likelihood)
+        -0.693
     """
 
     model: Any
@@ -128,7 +148,7 @@ def start_from(
     current = _each(lambda model: learner.init(model, _batch(data), burn_in=burn_in), models)
     scores = jnp.full_like(current.residual, -jnp.inf)
     zero = jnp.zeros((), jnp.int32)
-    return FitState(key, zero, current, scores, current.model, scores, scores.max(), zero)
+    return FitState(key, zero, current, scores, current.model, scores, scores, scores.max(), zero)
 
 
 def fit_step(
@@ -154,13 +174,22 @@ def fit_step(
         lambda one: learner.step(epoch_key, one, _batch(data), burn_in=burn_in), state.current
     )
     scores = _scores(current.model, data if validation is None else validation, burn_in)
-    better = (scores > state.best_scores) | (state.epoch == 0)
+    merits = scores
+    if validation is None and (log_prior := getattr(learner, "log_prior", None)):
+        # The training likelihood alone would choose the epoch that the prior has held back least.
+        merits += _each(
+            lambda model: log_prior(model) / scored_count(model, _batch(data), burn_in),
+            current.model,
+        )
+    better = (merits > state.best_merits) | (state.epoch == 0)
     best_models = jax.vmap(optax.tree.where)(better, current.model, state.best_models)
     best_scores = jnp.where(better, scores, state.best_scores)
-    gained = jnp.nanmax(best_scores) > state.record + _NOTICEABLE_GAIN
-    record = jnp.where(gained, jnp.nanmax(best_scores), state.record)
+    best_merits = jnp.where(better, merits, state.best_merits)
+    gained = jnp.nanmax(best_merits) > state.record + _NOTICEABLE_GAIN
+    record = jnp.where(gained, jnp.nanmax(best_merits), state.record)
     stale = jnp.where(gained, 0, state.stale + 1)
-    return FitState(key, state.epoch + 1, current, scores, best_models, best_scores, record, stale)
+    best = best_models, best_scores, best_merits
+    return FitState(key, state.epoch + 1, current, scores, *best, record, stale)
 
 
 def unfinished(
@@ -183,7 +212,7 @@ def fit_result(state: FitState, *, tolerance: ArrayLike = TOLERANCE) -> FitResul
         >>> print(fit_result(state).converged)
         False
     """
-    winner = jnp.argmax(jnp.where(jnp.isnan(state.best_scores), -jnp.inf, state.best_scores))
+    winner = jnp.argmax(jnp.where(jnp.isnan(state.best_merits), -jnp.inf, state.best_merits))
     model = jax.tree.map(lambda array: array[winner], state.best_models)
     score, residual = state.best_scores[winner], state.current.residual[winner]
     converged = (residual <= tolerance) & jnp.isfinite(score)
@@ -212,7 +241,8 @@ def fit(
         model: the first start. The others are random models of the same size.
         data: symbols [..., time], or a `Batch` of unequal sequences from `pack` or `as_batch`.
             For a controlled model, give either of those the `actions`.
-        validation: data that choose the epoch and the restart; by default, the training data.
+        validation: data that choose the epoch and the restart; by default, the learner's objective
+            on the training data does.
         burn_in: this many symbols of each sequence are filtered but not scored.
         restarts: static; how many starts to run under `jax.vmap`. The default is 8 for an HQMM of
             rank 1, 2 for other HQMMs, 5 for an HMM and 1 for a positional model.

@@ -164,7 +164,7 @@ CASES = {
     "BaumWelch": learner_case(sequences.BaumWelch(pseudocount=1.0), HMM),
     "ROSM": learner_case(sequences.ROSM(), HQMM),
     "PolarAscent": learner_case(sequences.PolarAscent(pooling=1.0, memory=2), POSITIONAL, STEPS),
-    "GivensSearch": learner_case(sequences.GivensSearch(pairs=1, iterations=1), HQMM, STEPS),
+    "GivensSearch": learner_case(sequences.GivensSearch(pairs=1, max_steps=1), HQMM, STEPS),
     "fit_init": Case(started, (HMM, SYMBOLS), "a sampler"),
     "fit_step": Case(stepped, (HMM, SYMBOLS), STEPS),
     "fit_result": Case(

@@ -12,7 +12,8 @@ from oracles import one_of_each_kind
 PACKAGES = (analysis, channels, control, conversions, networks)
 RECORDS = """
     GeneralOOM FlooredOOM NOOM LiouvilleHQMM POMDP ControlledOOM ControlledGeneralOOM ControlledHQMM
-    QOMDP ControlledBatch Spectral ChannelCheck Measured RowHMM Comparison NegativeSearch Plan MPS
+    QOMDP ControlledBatch SpectralFit FitResult FitState LearnerState
+    ChannelCheck Measured RowHMM Comparison NegativeSearch Plan MPS
     NonNegativeMPS BornMachine LPS Limit
 """
 EXEMPT = dict.fromkeys(RECORDS.split(), "a record of arrays, which the cases pass in or out")

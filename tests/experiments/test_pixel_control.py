@@ -156,6 +156,7 @@ def test_a_distance_in_the_working_folder_runs_in_a_sweep_and_is_never_imported_
         ("task=walker_wlk", "cheetah_run"),
         ("task=gymnasium:CartPole-v1", "continuous"),
         ("task=gymnasium:Pendulum-v1 agent=ksme", "reward_range"),
+        ("+sac.learning_rate_scales.dcb=2", "dcb"),
         ("environment.reward_range=[1,0]", "least, greatest"),
         ("environment.size=8 network.strides=[2,2,2]", "too small"),
         ("environment.size=512 replay_capacity=1000000000", "786,"),

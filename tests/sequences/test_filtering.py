@@ -77,7 +77,7 @@ def test_a_positional_model_ends():
     assert drawn[0] >= 0
     assert drawn[1] == -1
     assert np.isnan(predict(model, np.zeros(3, int), lengths=3)).all()
-    with pytest.raises(ValueError, match="no stationary state"):
+    with pytest.raises(TypeError, match="no stationary state"):
         stationary_state(model)
 
 

@@ -110,6 +110,23 @@ def test_one_state_gives_frequencies_plus_pseudocounts():
         assert_allclose(predict(jax.tree.map(lambda x: x[-1], history.model)), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("kind", "draw"), [(PolarAscent, random_hqmm), (BaumWelch, random_hmm)], ids=["polar", "em"]
+)
+def test_without_validation_the_prior_helps_choose_the_model(kind, draw):
+    start, data = draw(KEY, states=1, symbols=2), np.zeros((1, 4), int)
+    result = run(KEY, kind(pseudocount=1.0), start, data)
+    assert_allclose(predict(result.model), [5 / 6, 1 / 6], atol=2e-3)
+    assert_allclose(result.log_likelihood, np.log(5 / 6), atol=3e-3)
+
+
+def test_baum_welch_never_lowers_the_likelihood_plus_its_prior(x64):
+    learner, data = BaumWelch(pseudocount=3.0), np.random.default_rng(0).integers(3, size=(2, 9))
+    models = epochs_of(learner, random_hmm(KEY, states=3, symbols=4), as_batch(data), 40).model
+    totals = jax.vmap(lambda m: log_likelihood(m, data).sum() + learner.log_prior(m))(models)
+    assert np.diff(totals).min() > -1e-12
+
+
 @pytest.mark.slow
 def test_positional_model_learns_each_position():
     data = pack([[0, 1, 1], [0, 1, 0], [0, 0], [1, 1], [0]])

@@ -7,6 +7,7 @@ import pytest
 from hmmlearn.hmm import CategoricalHMM
 from numpy.testing import assert_allclose
 
+from mm_jax import sequences
 from mm_jax.geometry import value_and_grad
 from mm_jax.sequences import (
     HMM,
@@ -175,6 +176,15 @@ def test_bad_symbols_and_lengths_give_nan(dtype, x64):
     symbols = np.array([[0, 6], [0, wild], [0, 6], [0, 2], [0, 2], [1, 6]], dtype)
     values = score(processes.stern_gerlach(), symbols, lengths=np.array([2, 2, 1, 3, -1, 2]))
     assert_allclose(values, [np.nan, np.nan, math.log(1 / 3), np.nan, np.nan, np.nan])
+
+
+def test_numpy_s_wide_integers_do_not_wrap_into_range():
+    model, zero, wild = processes.stern_gerlach(), np.array([0]), np.array([2**32], np.int64)
+    assert np.isnan(log_likelihood(model, wild))
+    assert np.isnan(log_likelihood(model, zero, lengths=wild[0]))
+    assert np.isnan(sequences.filter_states(model, wild)).all()
+    assert np.isnan(sequences.predict(model, wild)).all()
+    assert sequences.sample(jax.random.key(0), model, 1, prefix=wild) == -1
 
 
 def test_shapes_lists_and_empty_input():

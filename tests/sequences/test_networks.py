@@ -150,6 +150,33 @@ def test_degenerate_networks_that_have_limits(kind, arrays, states):
     assert result.states == len(result.trimmed().initial_state) == states
 
 
+@kinds
+def test_a_limit_does_not_depend_on_the_units_of_the_states(kind):
+    for seed in range(3):
+        cores, initial, final = network = some_network(kind, seed)
+        units = 10.0 ** np.random.default_rng(seed).permutation([-9, 0, 8])
+        ends = np.outer(units, units) if kind == "lps" else units
+        skewed = type(network)(cores * units[:, None] / units, initial * ends, final / ends)
+        assert_allclose(
+            *(all_probabilities(limit(each).model, 5) for each in (skewed, network)), atol=1e-10
+        )
+
+
+def test_an_ill_conditioned_network_gets_the_right_limit_or_none():
+    rng, network, found = np.random.default_rng(0), some_network("born", 0), []
+    expected = all_probabilities(limit(network).model, 5)
+    for power in np.linspace(0, 12, 25):
+        left, right = np.linalg.qr(complex_normal(rng, 2, 3, 3))[0]
+        change = left @ np.diag([1, 1, 10**-power]) @ right
+        cores, inverse = change @ network.cores, np.linalg.inv(change)
+        ends = change @ network.initial, inverse.conj().T @ network.final
+        found.append(result := limit(BornMachine(cores @ inverse, *ends)))
+        if result:
+            assert_allclose(all_probabilities(result.model, 5), expected, atol=1e-4)
+    assert all(found[:3])
+    assert not all(found)
+
+
 @slow
 def test_a_defective_transfer_operator_converges_slowly():
     cores = np.array(

@@ -39,6 +39,9 @@ class NegativeSearch(NamedTuple):
     probability: Array
     searched: Array
 
+    def __bool__(self) -> bool:
+        return bool(self.found)
+
 
 class _Beam(NamedTuple):
     states: Array  # [width, d]; zeros in an empty place

@@ -13,7 +13,7 @@ from mm_jax.sequences.channels.representations import as_blocks, as_matrices
 
 
 class ChannelCheck(NamedTuple):
-    """What `check_channel` found. Each error is zero for a channel.
+    """What `check_channel` found. It is true of a channel, whose errors are all zero.
 
     Attributes:
         completely_positive: whether the next two errors are within the tolerance.
@@ -33,6 +33,9 @@ class ChannelCheck(NamedTuple):
     hermiticity_error: Array
     positivity_error: Array
     trace_error: Array
+
+    def __bool__(self) -> bool:
+        return bool(self.completely_positive & self.trace_preserving)
 
 
 def check_channel(choi: ArrayLike, *, tolerance: ArrayLike | None = None) -> ChannelCheck:

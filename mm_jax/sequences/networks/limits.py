@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from mm_jax.geometry.linalg import adjoint, matmul, polar_factor
+from mm_jax.geometry.linalg import adjoint, identity_like, matmul, polar_factor
 from mm_jax.geometry.smooth import reciprocal
 from mm_jax.sequences.channels.factors import default_tolerance, eigen_factor
 from mm_jax.sequences.channels.real_form import hermitian_to_real, real_liouville, real_to_hermitian
@@ -16,6 +16,7 @@ from mm_jax.sequences.conversions import to_oom
 from mm_jax.sequences.forms import between
 from mm_jax.sequences.learner import stack_kraus
 from mm_jax.sequences.models import HMM, HQMM, NOOM, GeneralOOM
+from mm_jax.sequences.networks.gauges import balanced, connected
 from mm_jax.sequences.networks.kinds import (
     LPS,
     MPS,
@@ -25,7 +26,7 @@ from mm_jax.sequences.networks.kinds import (
     checked_network,
 )
 from mm_jax.sequences.networks.rewriting import to_lps
-from mm_jax.sequences.networks.transfer import far_end, invariant_projector, rounding
+from mm_jax.sequences.networks.transfer import far_end, rounding
 from mm_jax.sequences.subspaces import squared_norms
 
 _REASONS = (
@@ -34,8 +35,9 @@ _REASONS = (
     "the weights of long chains add up to zero",
     "the probabilities keep changing with the length; if with a period, try `block`",
     "the probabilities depend on actions far in the future",
+    "the network is too ill-conditioned for this precision",
 )
-_INVALID, _WEIGHTLESS, _UNSETTLED, _ACAUSAL = range(1, 5)
+_INVALID, _WEIGHTLESS, _UNSETTLED, _ACAUSAL, _ILL_CONDITIONED = range(1, 6)
 
 
 class Limit(NamedTuple):
@@ -66,6 +68,9 @@ class Limit(NamedTuple):
     residual: Array
     status: Array
 
+    def __bool__(self) -> bool:
+        return bool(self.exists)
+
     @property
     def reason(self) -> str:
         """In words. Not under `jax.jit`."""
@@ -83,78 +88,72 @@ def _is_finite(arrays: Any) -> Array:
     return jnp.array([jnp.isfinite(array).all() for array in arrays]).all()
 
 
-def _reachable(network: Any, cores: Array, initial: Array) -> Array:
-    """The projector on what a boundary leads to."""
-    cores, initial = lax.stop_gradient((cores, initial))
-    cores = cores.reshape(-1, len(initial), len(initial))
-    if isinstance(network, NonNegativeMPS):
-        links = (cores > 0).any(axis=0)
-        reached = lax.fori_loop(
-            0, len(initial), lambda _, seen: seen | (links & seen[None]).any(axis=1), initial > 0
-        )
-        return jnp.diag(reached).astype(cores.dtype)
-    return invariant_projector(cores, jnp.atleast_2d(initial.T))
+def _stochastic(cores: Array, initial: Array, functional: Array) -> tuple[Array, ...]:
+    """T = D A D^-1 for D = diag(functional), on the states from which long chains go on.
 
-
-def _connected(network: Any) -> Any:
-    """Keep the part that joins the two boundaries. A faster mode elsewhere has no say."""
-    cores, initial, final = network
-    ahead = _reachable(network, cores, initial)
-    cores = between(ahead, cores, ahead)
-    final = between(ahead, final, ahead) if final.ndim == 2 else matmul(ahead, final)
-    behind = _reachable(network, adjoint(cores), final)
-    return type(network)(between(behind, cores, behind), initial, final)
-
-
-def _stochastic(cores: Array, initial: Array, functional: Array) -> tuple[Array, Array, Array]:
-    """T = D A D^-1 for D = diag(functional), on the states from which long chains go on."""
+    Also gives the initial state, how many those states are, and the most weight that one loses.
+    """
     alive = functional > rounding(functional) * functional.max()
     order, weights = jnp.argsort(~alive, stable=True), jnp.where(alive, functional, 0)
     operators = cores * weights[None, None, :, None] * alive[None, None, None, :]
-    # Each column's sum is lambda times its weight, and dividing by it leaves no rounding error.
+    # Each column's sum is its weight, and dividing by it leaves no rounding error.
     totals = operators.sum(axis=(1, 2), keepdims=True)
     idle = jnp.eye(len(initial), dtype=cores.dtype)[None, None] / cores.shape[1]
     operators = jnp.where(totals == 0, idle, operators * reciprocal(totals))
     state = weights * initial * reciprocal(matmul(weights, initial))
-    return operators[:, :, order][..., order], state[order], alive.sum()
+    leak = jnp.abs((totals[:, 0, 0] - weights[None]) * reciprocal(weights)[None]).max()
+    return operators[:, :, order][..., order], state[order], alive.sum(), leak
 
 
-def _isometric(kraus: Array, functional: Array) -> tuple[Array, Array, Array]:
-    """K' = S K S^+, where S^H S is the fixed point; S; and its rank."""
+def _isometric(kraus: Array, functional: Array) -> tuple[Array, ...]:
+    """K' = S K S^+, where S^H S is the fixed point; S; its rank; and |sum K'^H K' - I|."""
     fixed_point = real_to_hermitian(functional, kraus.shape[-1])
     factor = eigen_factor(fixed_point if jnp.iscomplexobj(kraus) else fixed_point.real)
     weights = squared_norms(factor.T)
     alive = weights > rounding(weights) * weights[0]
     factor, idle = factor * alive[None], jnp.diag(~alive).astype(kraus.dtype)
     inverse = matmul(factor, jnp.linalg.inv(matmul(adjoint(factor), factor) + idle))
-    moved = between(adjoint(factor), kraus, inverse).at[:, 0, 0].add(idle[None])
-    return polar_factor(stack_kraus(moved)).reshape(kraus.shape), adjoint(factor), alive.sum()
+    moved = stack_kraus(between(adjoint(factor), kraus, inverse).at[:, 0, 0].add(idle[None]))
+    gram = lax.stop_gradient(matmul(adjoint(moved), moved))
+    leak = jnp.abs(gram - identity_like(gram)).max()
+    return polar_factor(moved).reshape(kraus.shape), adjoint(factor), alive.sum(), leak
 
 
-def _normalized(network: Any, functional: Array, eigenvalues: Array) -> tuple[Any, Any, Array]:
-    """The kinds of model without actions and with them, their arrays, and the states in use."""
+def _normalized(network: Any, functional: Array, eigenvalues: Array) -> tuple[Any, ...]:
+    """The kinds of model without actions and with them, their arrays, the states in use, and how
+    far from normalised those were before they were made so."""
     cores, initial, _ = network
-    if isinstance(network, NonNegativeMPS):
-        *arrays, states = _stochastic(cores, initial, functional)
-        return (HMM, POMDP), arrays, states
     growth = jnp.expand_dims(eigenvalues, range(1, cores.ndim))
+    if isinstance(network, NonNegativeMPS):
+        *arrays, states, leak = _stochastic(cores / growth, initial, functional)
+        return (HMM, POMDP), arrays, states, leak
     if isinstance(network, MPS):
         arrays = [cores / growth, initial / matmul(functional, initial), functional.conj()]
         size = len(initial) * (1 + jnp.iscomplexobj(cores))
-        return (GeneralOOM, ControlledGeneralOOM), arrays, jnp.asarray(size)
+        return (GeneralOOM, ControlledGeneralOOM), arrays, jnp.asarray(size), 0
     scaled = cores * lax.rsqrt(growth).astype(cores.dtype)
     if isinstance(network, LPS):
-        kraus, change, states = _isometric(scaled, functional)
+        kraus, change, *report = _isometric(scaled, functional)
         state = between(change, initial, adjoint(change))
-        return (HQMM, ControlledHQMM), [kraus, state / jnp.trace(state)], states
-    kraus, change, states = _isometric(scaled[:, :, None], functional)
+        return (HQMM, ControlledHQMM), [kraus, state / jnp.trace(state)], *report
+    kraus, change, *report = _isometric(scaled[:, :, None], functional)
     vector = matmul(change, initial)
     vector *= lax.rsqrt(squared_norms(vector)).astype(vector.dtype)
     return (
         (NOOM, lambda kraus, v: QOMDP(kraus, jnp.outer(v, v.conj()))),
         [kraus[:, :, 0], vector],
-        states,
+        *report,
     )
+
+
+def _noise(network: Any, eigenvalues: Array) -> Array:
+    """About how far rounding moves the eigenvalue, where the cores are far larger than it."""
+    cores, moduli = lax.stop_gradient((jnp.abs(network.cores), jnp.abs(eigenvalues)))
+    if isinstance(network, NonNegativeMPS):
+        return jnp.zeros((), cores.dtype)
+    growth = moduli if isinstance(network, MPS) else jnp.sqrt(moduli)
+    excess = cores.reshape(len(cores), -1).max(axis=1) / growth
+    return 8 * jnp.finfo(cores.dtype).eps * excess.max() ** 2
 
 
 @jax.jit
@@ -173,7 +172,8 @@ def limit(network: Network, *, tolerance: ArrayLike | None = None) -> Limit:
 
     An extra axis of the cores is the action. Holding any one action for ever must then lead to the
     same eigenvector, or else the present would depend on the future. The cost grows as n^3 for an
-    MPS, and as n^6 for the last two.
+    MPS, and as n^6 for the last two. Derivatives are right only if the leading eigenvalue is
+    simple.
 
     Args:
         network: a uniform network.
@@ -191,7 +191,8 @@ def limit(network: Network, *, tolerance: ArrayLike | None = None) -> Limit:
     tolerance = default_tolerance(tolerance, network.cores)
     finite = _is_finite(network)
     cores = network.cores if has_actions else network.cores[None]
-    network = _connected(network._replace(cores=cores))
+    whole = balanced(network._replace(cores=cores))
+    network = connected(whole)
     if isinstance(network, BornMachine | LPS):
         kraus, *ends = to_lps(network)
         transfers = real_liouville(kraus.reshape(len(kraus), -1, *kraus.shape[-2:]))
@@ -204,7 +205,7 @@ def limit(network: Network, *, tolerance: ArrayLike | None = None) -> Limit:
     rows = ends.functional * jnp.sign(overlaps).conj()[:, None]
     functional, residual = rows.mean(axis=0), ends.residual.max()
     weightless = jnp.abs(overlaps) <= rounding(rows) * matmul(jnp.abs(rows), jnp.abs(initial))
-    kinds, arrays, states = _normalized(network, functional, ends.eigenvalue)
+    kinds, arrays, states, leak = _normalized(network, functional, ends.eigenvalue)
     model = kinds[has_actions](arrays[0] if has_actions else arrays[0][0], *arrays[1:])
     model = to_oom(model) if isinstance(network, MPS) else model
     faults = [
@@ -213,6 +214,7 @@ def limit(network: Network, *, tolerance: ArrayLike | None = None) -> Limit:
         (residual > tolerance, _UNSETTLED),
         (weightless.any(), _WEIGHTLESS),
         (jnp.abs(rows - functional[None]).max() > tolerance, _ACAUSAL),
+        (jnp.maximum(leak, _noise(whole, ends.eigenvalue)) > jnp.sqrt(tolerance), _ILL_CONDITIONED),
         (~_is_finite(model), _INVALID),
     ]
     status = jnp.select([fault for fault, _ in faults], [number for _, number in faults], 0)

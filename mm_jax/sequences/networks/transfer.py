@@ -60,6 +60,10 @@ def _powers(matrix: Array) -> tuple[Array, Array]:
     return powers, jnp.exp(jnp.sum(logs * 0.5 ** jnp.arange(count, dtype=logs.dtype)))
 
 
+def spectral_radius(matrix: Array) -> Array:
+    return _powers(matrix)[1]
+
+
 def _eigenpairs(rows: Array, transfer: Array) -> tuple[Array, Array]:
     """For unit rows, the nearest eigenvalue and the relative residual."""
     images = matmul(rows, transfer)
@@ -81,7 +85,7 @@ def _settle(transfer: Array, final: Array) -> FarEnd:
     best = jnp.where(settled[following], following, first)
     row, value = rows[best], jnp.where(_dies_out(excited, final), 0, values[best])
     others = identity_like(transfer) - jnp.outer(row.conj(), row)
-    radius = _powers(matmul(others, matmul(excited, others)))[1]
+    radius = spectral_radius(matmul(others, matmul(excited, others)))
     return FarEnd(row, value, residuals[best], radius * reciprocal(jnp.abs(value)))
 
 
