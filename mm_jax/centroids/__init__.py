@@ -11,10 +11,10 @@ from mm_jax.centroids.gaussians import (
 )
 from mm_jax.centroids.general import Choice, candidate_centroid, manifold_centroid
 from mm_jax.centroids.motion import Motion, motion_centroid, pullback, stochastic_motion_centroid
+from mm_jax.centroids.objectives import objective_q_values
 from mm_jax.centroids.samples import kernel_density_centroid, mmd_centroid
 from mm_jax.centroids.utilities import (
     mean_disadvantage,
-    objective_q_values,
     utility_centroid,
     utility_fusion,
 )

@@ -9,7 +9,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from mm_jax.centroids.arguments import as_scalar, as_table
-from mm_jax.centroids.log_means import log_mean, safe_log
+from mm_jax.centroids.log_means import log_mean
+from mm_jax.geometry.smooth import safe_log
 
 
 def as_experts(probabilities: Any, weights: Any) -> tuple[Array, Array]:

@@ -8,11 +8,6 @@ from jaxtyping import Array
 _LARGEST_EXPONENT = 30
 
 
-def safe_log(values: Array) -> Array:
-    """The logarithm, with a derivative of zero at zero."""
-    return jnp.where(values == 0, -jnp.inf, jnp.log(jnp.where(values == 0, 1, values)))
-
-
 def _by_cumulants(gaps: Array, weights: Array, power: Array) -> Array:
     """The series in the power, which has no 0 / 0 in its value or its derivative."""
     mean = jnp.sum(weights * gaps, axis=0)

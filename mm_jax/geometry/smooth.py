@@ -49,6 +49,11 @@ def reciprocal_root(x: Array) -> Array:
     return jnp.where(x == 0, 0, lax.rsqrt(jnp.where(x == 0, 1, x)))
 
 
+def safe_log(values: Array) -> Array:
+    """The logarithm, with a derivative of zero at zero."""
+    return jnp.where(values == 0, -jnp.inf, jnp.log(jnp.where(values == 0, 1, values)))
+
+
 @jax.custom_jvp
 def root(x: Array) -> Array:
     """The square root, with a derivative of zero at zero."""

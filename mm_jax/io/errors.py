@@ -1,6 +1,8 @@
 """The error for faults that a user can mend."""
 
 import difflib
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +20,14 @@ def place(path: Path | str, line: int | None = None) -> str:
 def quoted(text: str, limit: int = 40) -> str:
     """A user's text for a message: cut short, with control characters escaped."""
     return repr(text if len(text) <= limit else text[: limit - 3] + "...")
+
+
+def lookalikes(names: Iterable[str]) -> list[str]:
+    """For a warning: each group of names that differ only in case, Unicode form or a full stop."""
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(names):
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    return [" and ".join(map(quoted, group)) for group in spellings.values() if len(group) > 1]
 
 
 def require_choice(name: str, value: str, choices: Iterable[str]) -> None:

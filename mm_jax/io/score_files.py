@@ -1,7 +1,6 @@
 """Tables of evaluation returns, as a curve for each training run."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mm_jax.io.delimited import find_column
-from mm_jax.io.errors import InputError, quoted
+from mm_jax.io.errors import InputError, lookalikes, quoted
 from mm_jax.io.number_tables import NumberTable, read_table
 from mm_jax.io.numerals import is_plain_number
 
@@ -138,17 +137,6 @@ def _steps(table: NumberTable, column: int) -> np.ndarray:
     )
 
 
-def _lookalikes(names: list[str]) -> list[str]:
-    spellings = defaultdict(list)
-    for name in dict.fromkeys(names):
-        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
-    return [
-        f"Warning: {' and '.join(map(quoted, each))} are kept apart. If they are one, respell it."
-        for each in spellings.values()
-        if len(each) > 1
-    ]
-
-
 def read_scores(
     path: Path, columns: ScoreColumns, *, name: str | None = None
 ) -> tuple[list[Curve], list[str]]:
@@ -183,7 +171,8 @@ def read_scores(
     )
     agents = [name or stem] * count if name or agent is None else _labels(table, agent)
     tasks, rows = _tasks(table, task, bool(columns.task)), defaultdict(list)
-    notes += _lookalikes(agents) + _lookalikes(tasks)
+    for group in lookalikes(agents) + lookalikes(tasks):
+        notes.append(f"Warning: {group} are kept apart. If they are one, respell it.")
     for row, run in enumerate(zip(agents, tasks, seeds, strict=True)):
         rows[run].append(row)
 

@@ -1,8 +1,6 @@
 """Users' files of sequences, in any of the formats, as one data set."""
 
 import os
-import unicodedata
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mm_jax.io.alphabets import Alphabet, choose_alphabet, encode_records, listed_symbols
-from mm_jax.io.errors import InputError, quoted
+from mm_jax.io.errors import InputError, lookalikes, quoted
 from mm_jax.io.reading import Line, read_bytes, text_lines
 from mm_jax.io.records import Records, canonical, require_size
 from mm_jax.io.sequence_formats import read_fasta, read_fastq, read_npy
@@ -132,17 +130,6 @@ def _labels(files: list[Records], given: list[str | None]) -> list[str] | None:
     return labels
 
 
-def _similar_labels(labels: list[str]) -> list[str]:
-    spellings = defaultdict(list)
-    for label in dict.fromkeys(labels):
-        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
-    return [
-        f"Warning: the labels {' and '.join(map(quoted, group))} count as different classes."
-        for group in spellings.values()
-        if len(group) > 1
-    ]
-
-
 def read_sequences(
     *sources: str | Path,
     alphabet: str | Alphabet = "auto",
@@ -210,5 +197,6 @@ def read_sequences(
     if unknown:
         notes.append(f"{unknown:,} symbols count as missing ({' '.join(alphabet.missing)}).")
     labels = _labels(files, [label for label, _ in labelled])
-    notes += _similar_labels(labels or [])
+    for group in lookalikes(labels or []):
+        notes.append(f"Warning: the labels {group} count as different classes.")
     return SequenceData(sequences, alphabet, ids, labels, places, tuple(notes))

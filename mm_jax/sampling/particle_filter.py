@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from mm_jax.geometry import Manifold, chordal_mean
 from mm_jax.geometry.manifold import Point
+from mm_jax.geometry.smooth import safe_log
 from mm_jax.geometry.stacks import as_stack, as_weights, count
 from mm_jax.sampling.resampling import effective_sample_size, systematic_resample
 
@@ -117,8 +118,7 @@ def particle_filter(
         jnp.asarray, (observations, controls), is_leaf=lambda part: isinstance(part, list)
     )
     inputs = jax.random.split(key, count(observations)), observations, controls
-    start = as_weights(weights, particles)
-    log_start = jnp.where(start == 0, -jnp.inf, jnp.log(jnp.where(start == 0, 1, start)))
+    log_start = safe_log(as_weights(weights, particles))
     (last, log_weights), (estimates, evidence, *rest) = lax.scan(
         step, (particles, log_start), inputs
     )
