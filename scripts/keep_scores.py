@@ -15,13 +15,17 @@ from mm_jax.workflows.finished_runs import Run, find_sources
 METRICS = "evaluation_return", "embedding_norm", "embedding_rank"
 
 
+def cell(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
+
+
 def keep(run: Run, label: str | None, out: Path) -> None:
     agent = run.config["agent"] + (f"_{run.config[label]}" if label else "")
     labels = agent, run.config["task"], run.config["seed"]
     rows = [
-        [*labels, row["simulator_steps"], *(f"{row[name]:.2f}" for name in METRICS)]
+        [*labels, row["simulator_steps"], *(cell(row.get(name)) for name in METRICS)]
         for row in run.folder.metrics()
-        if all(name in row for name in METRICS)
+        if "evaluation_return" in row
     ]
     header = "agent", "task", "seed", "simulator_steps", *METRICS
     write_csv(out / f"{agent}_seed_{run.config['seed']}.csv", header, rows)

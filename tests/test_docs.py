@@ -67,7 +67,8 @@ def test_kept_scores_are_the_run_s_evaluations(tmp_path):
     assert len(rows) == len(evaluations) > 0
     for row, line in zip(rows, evaluations, strict=True):
         for name in "simulator_steps", "evaluation_return", "embedding_rank":
-            assert float(row[name]) == pytest.approx(line[name], abs=0.005)
+            value = float(row[name]) if row[name] else None
+            assert value == pytest.approx(line.get(name), abs=0.005)
 
 
 def test_the_example_of_a_trained_agent_runs(tmp_path, monkeypatch):

@@ -35,7 +35,7 @@ def _nodes(x: Array, y: Array) -> list[Array]:
     # In units of their mean nothing overflows, and a smaller matrix gets that as its others.
     mean = sum_of_squares(ratio) / size
     back = sum_of_squares(_triangle_product(y_inverse, x_factor)) * mean + (3 - size)
-    determinant = math.prod(jnp.square(row[-1]) / mean for row in ratio)
+    determinant = jnp.asarray(math.prod(jnp.square(row[-1]) / mean for row in ratio))
     high, middle, low = cubic_roots(determinant * back / 9, determinant / 27)
     # Interpolation errs by the cube of this gap, and rounding by eps in any case.
     apart = 1 + float(jnp.finfo(mean.dtype).eps) ** (1 / 3)
