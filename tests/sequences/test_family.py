@@ -195,7 +195,7 @@ def test_a_liouville_model_knows_an_impossible_sequence():
         (lambda: predict(MODELS["POMDP"]), ValueError, "needs actions"),
         (lambda: predict(MODELS["HMM"], actions=jnp.zeros(1, int)), ValueError, "takes no actions"),
         (lambda: predict(MODELS["POMDP"], actions=jnp.zeros(2, int)), ValueError, "need 1 actions"),
-        (lambda: sequences.stationary_state(MODELS["POMDP"]), ValueError, "under_policy"),
+        (lambda: sequences.stationary_state(MODELS["POMDP"]), TypeError, "under_policy"),
         (lambda: sequences.pack([[0, 1]], actions=[[0]]), ValueError, "one action for each"),
     ],
 )
