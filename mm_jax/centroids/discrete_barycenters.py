@@ -14,7 +14,7 @@ from mm_jax.centroids.arguments import as_reals, as_scalar
 from mm_jax.centroids.barycenters import Barycenter
 from mm_jax.centroids.experts import as_experts
 from mm_jax.geometry.arguments import require_size
-from mm_jax.geometry.means import solve_densely
+from mm_jax.geometry.linalg import solve_densely
 from mm_jax.geometry.smooth import safe_log
 from mm_jax.geometry.stacks import unless, weighted_sum
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike
 from mm_jax.centroids.arguments import as_mask, real_coordinates
 from mm_jax.centroids.utilities import first, least
 from mm_jax.geometry import Manifold, Minimum, chordal_mean, conjugate_gradient, value_and_grad
+from mm_jax.geometry.linalg import solve_densely
 from mm_jax.geometry.manifold import Point
-from mm_jax.geometry.means import solve_densely
 from mm_jax.geometry.stacks import as_point, as_stack, as_weights, count, join, take, unless
 from mm_jax.measures.kernels import raised
 

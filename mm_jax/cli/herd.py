@@ -14,7 +14,7 @@ from mm_jax.io.point_files import PointData
 from mm_jax.io.writing import check_output, strict_json
 from mm_jax.reports.terminal import portion, progress_bar, say, table
 from mm_jax.workflows.charts import chart
-from mm_jax.workflows.summaries import HerdOptions, Summary, summarise
+from mm_jax.workflows.summaries import HerdOptions, Summary, herd_points
 
 Metric = Literal["affine_invariant", "log_euclidean", "bures_wasserstein"]
 
@@ -154,7 +154,7 @@ def herd(
     largest = max(map(len, data.groups.values()))
     with progress_bar("Herding") as advance:
         summaries = {
-            label: summarise(
+            label: herd_points(
                 chart(manifold, metric or "affine_invariant", data.points[rows]),
                 None if data.weights is None else data.weights[rows],
                 options,

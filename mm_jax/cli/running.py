@@ -4,7 +4,6 @@ import re
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from typer import Exit
 
@@ -22,6 +21,7 @@ from mm_jax.reports.terminal import progress_bar, say, table
 from mm_jax.sweeps.driver import plan, run_sweep
 from mm_jax.sweeps.grid import Grid
 from mm_jax.sweeps.launching import LaunchOptions
+from mm_jax.workflows.finished_runs import settings_text
 
 
 def list_experiments(json: bool) -> None:
@@ -97,15 +97,11 @@ def sweep(
     json: bool,
 ) -> None:
     outcomes = run_sweep(experiment, grid, folder, options, launching)
-
-    def settings(values: dict[str, Any]) -> str:
-        return " ".join(f"{key}={value}" for key, value in values.items())
-
     if json:
         jobs = [outcome._asdict() for outcome in outcomes]
         print(strict_json({"out": folder, "experiment": experiment.name, "jobs": jobs}))
     else:
-        rows = [[each.out.name, settings(each.values), each.status] for each in outcomes]
+        rows = [[each.out.name, settings_text(each.values), each.status] for each in outcomes]
         print(table(["job", "settings", "status"], rows))
     failed = [outcome for outcome in outcomes if outcome.status == "failed"]
     if not failed:
@@ -114,5 +110,5 @@ def sweep(
     say(f"{len(failed)} of {len(outcomes)} jobs failed. To try them again, add --resume.")
     for each in failed:
         log = f" (log: {each.log})" if each.log else ""
-        say(f"  {each.out.name} {settings(each.values)}: {each.error}{log}")
+        say(f"  {each.out.name} {settings_text(each.values)}: {each.error}{log}")
     raise Exit(1)

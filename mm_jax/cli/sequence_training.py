@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from mm_jax.cli.options import FileOptions, Json, Prior, report_reading, with_groups
 from mm_jax.io import save_models
-from mm_jax.io.sequence_files import split_label
+from mm_jax.io.reading import split_label
 from mm_jax.io.writing import check_output, strict_json
 from mm_jax.reports.terminal import progress_bar, say, table
 from mm_jax.workflows.cross_validation import cross_validate

@@ -1,5 +1,6 @@
 """Matrix operations on the last two axes, at full precision and with finite derivatives."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -69,3 +70,8 @@ def _qr_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
     inside = matmul(adjoint(q), scaled)
     lower = jnp.tril(inside) - inside * identity_like(inside) / 2
     return q, scaled + matmul(q, lower - adjoint(lower) - inside)
+
+
+def solve_densely(function: Callable[[Array], Array], target: Array) -> Array:
+    """The vector that a linear function takes to the target."""
+    return jnp.linalg.solve(jax.jacfwd(function)(jnp.zeros_like(target)), target)

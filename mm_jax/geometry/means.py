@@ -11,6 +11,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike
 
+from mm_jax.geometry.linalg import solve_densely
 from mm_jax.geometry.manifold import Manifold, Point, Tangent, norm, require_operations
 from mm_jax.geometry.product import Product, from_parts, parts_of
 from mm_jax.geometry.quaternions import UnitQuaternions
@@ -65,11 +66,6 @@ def _step(manifold: Any, pull: Callable, tolerance: ArrayLike, state: _State) ->
     left = manifold.inner(new.point, new.pull, manifold.transport(x, new.point, vector))
     used = 1 - left * reciprocal(state.residual**2)
     return new._replace(step_size=state.step_size / jnp.maximum(used, state.step_size))
-
-
-def solve_densely(function: Callable[[Array], Array], target: Array) -> Array:
-    """The vector that a linear function takes to the target."""
-    return jnp.linalg.solve(jax.jacfwd(function)(jnp.zeros_like(target)), target)
 
 
 def _solve_linear(function: Callable[[Array], Array], target: Array) -> Array:

@@ -86,7 +86,7 @@ def _array_table(path: Path, data: bytes) -> NumberTable:
     return NumberTable(path, None, columns, [*range(len(columns))], None, array.shape[1:])
 
 
-def read_table(path: Path, *, header: bool | None = None) -> NumberTable:
+def read_number_table(path: Path, *, header: bool | None = None) -> NumberTable:
     """Read a table. Whether it has a header is detected unless it is given."""
     data = read_bytes(path)
     if data.startswith(b"\x93NUMPY"):

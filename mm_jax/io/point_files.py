@@ -11,7 +11,7 @@ import numpy as np
 from mm_jax.io import point_forms
 from mm_jax.io.delimited import find_column
 from mm_jax.io.errors import InputError
-from mm_jax.io.number_tables import NumberTable, read_table
+from mm_jax.io.number_tables import NumberTable, read_number_table
 from mm_jax.io.point_columns import Layout, find_layout
 from mm_jax.io.writing import replacing, write_csv
 
@@ -104,7 +104,7 @@ def read_points(
     header: bool | None = None,
 ) -> PointData:
     """Read and check a file. The arguments are the options of `mm-jax herd`."""
-    table = read_table(path, header=header)
+    table = read_number_table(path, header=header)
     shape = table.entry_shape
     if len(shape) == 2 and (manifold not in ("spd", "rotation") or shape[0] != shape[1]):
         raise InputError(

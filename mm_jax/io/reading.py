@@ -3,13 +3,14 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import unicodedata
 import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from mm_jax.io.errors import InputError, place
+from mm_jax.io.errors import InputError, place, quoted
 
 MAX_BYTES = 2**29
 
@@ -78,3 +79,14 @@ def text_lines(path: Path, data: bytes) -> list[Line]:
     if not text.isascii() or "\x1a" in text:
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\xa0", " "))
     return [Line(number, line) for number, line in enumerate(text.split("\n"), 1)]
+
+
+def split_label(source: str | Path) -> tuple[str | None, Path]:
+    """Take LABEL=FILE apart, unless a file really has that name."""
+    if isinstance(source, Path) or "=" not in source or os.path.lexists(source):
+        return None, Path(source)
+    label, path = source.split("=", 1)
+    if not label.strip() or not path:
+        raise InputError(f"{quoted(source)}: no such file. To label a file, write LABEL=FILE.")
+    # A shell does not expand the ~ in LABEL=~/FILE.
+    return label.strip(), Path(os.path.expanduser(path))  # noqa: PTH111 (it never raises)

@@ -13,7 +13,7 @@ MAX_SYMBOLS = 10**8
 _WHOLE_NUMBER = re.compile(r"[+-]?\d+\.0*|[+-]?\d(\.\d+)?[eE]\+\d\d")
 
 
-def require_size(path: Path | str, symbols: int) -> None:
+def require_within_limit(path: Path | str, symbols: int) -> None:
     if symbols > MAX_SYMBOLS:
         raise InputError(f"{path}: over the limit of {MAX_SYMBOLS:,} symbols. Use fewer at once.")
 
@@ -64,7 +64,7 @@ def from_lines(
 ) -> Records:
     """One sequence for each line: a string of characters, or a list of tokens."""
     lengths = np.array([len(line) for line in lines], np.int64)
-    require_size(path, int(lengths.sum()))
+    require_within_limit(path, int(lengths.sum()))
     tokens = bool(lines) and not isinstance(lines[0], str)
     if tokens:
         seen: dict[str, int] = {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from mm_jax.io.delimited import find_column
 from mm_jax.io.errors import InputError, lookalikes, quoted
-from mm_jax.io.number_tables import NumberTable, read_table
+from mm_jax.io.number_tables import NumberTable, read_number_table
 from mm_jax.io.numerals import is_plain_number
 
 # In order of preference. Beside a "frame", a "step" is the agent's and not the simulator's.
@@ -141,7 +141,7 @@ def read_scores(
     path: Path, columns: ScoreColumns, *, name: str | None = None
 ) -> tuple[list[Curve], list[str]]:
     """The runs in a file, and notes on how it was understood. `name` is that of their agent."""
-    table = read_table(path)
+    table = read_number_table(path)
     found = {role: _find(table, role, wanted) for role, wanted in vars(columns).items()}
     agent, task, seed, step, score = found.values()
     if score is None:

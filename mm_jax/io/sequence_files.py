@@ -1,6 +1,5 @@
 """Users' files of sequences, in any of the formats, as one data set."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +8,8 @@ import numpy as np
 
 from mm_jax.io.alphabets import Alphabet, choose_alphabet, encode_records, listed_symbols
 from mm_jax.io.errors import InputError, lookalikes, quoted
-from mm_jax.io.reading import Line, read_bytes, text_lines
-from mm_jax.io.records import Records, canonical, require_size
+from mm_jax.io.reading import Line, read_bytes, split_label, text_lines
+from mm_jax.io.records import Records, canonical, require_within_limit
 from mm_jax.io.sequence_formats import read_fasta, read_fastq, read_npy
 from mm_jax.io.sequence_text import read_plain, read_table
 from mm_jax.sequences import MISSING
@@ -47,17 +46,6 @@ class SequenceData:
             labels=self.labels and [self.labels[index] for index in indices],
             places=[self.places[index] for index in indices],
         )
-
-
-def split_label(source: str | Path) -> tuple[str | None, Path]:
-    """Take LABEL=FILE apart, unless a file really has that name."""
-    if isinstance(source, Path) or "=" not in source or os.path.lexists(source):
-        return None, Path(source)
-    label, path = source.split("=", 1)
-    if not label.strip() or not path:
-        raise InputError(f"{quoted(source)}: no such file. To label a file, write LABEL=FILE.")
-    # A shell does not expand the ~ in LABEL=~/FILE.
-    return label.strip(), Path(os.path.expanduser(path))  # noqa: PTH111 (it never raises)
 
 
 def _detect_format(lines: list[Line], known: Collection[str]) -> str:
@@ -172,7 +160,7 @@ def read_sequences(
         files.append(
             _read_file(path, format, columns, header, known, need_labels and label is None)
         )
-        require_size(path, sum(records.codes.size for records in files))
+        require_within_limit(path, sum(records.codes.size for records in files))
 
     if isinstance(alphabet, Alphabet):
         fold = str if alphabet.kind == "text" else str.upper

@@ -9,7 +9,7 @@ import numpy as np
 from mm_jax.io.archives import parse_array
 from mm_jax.io.errors import InputError, place, quoted
 from mm_jax.io.reading import Line
-from mm_jax.io.records import Records, from_lines, require_size
+from mm_jax.io.records import Records, from_lines, require_within_limit
 
 
 class _Entries:
@@ -101,7 +101,7 @@ def read_npy(path: Path, data: bytes) -> Records:
         raise InputError(f"{path}: not a usable .npy file ({error}). {remedy}") from None
     if array.ndim not in (1, 2) or array.dtype.kind not in "biufSU":
         raise InputError(f"{path}: holds {array.dtype} of shape {array.shape}. {remedy}")
-    require_size(path, array.size)
+    require_within_limit(path, array.size)
     if array.dtype.kind == "S":
         array = np.char.decode(array, "latin-1")
     if array.dtype.kind == "U" and array.ndim == 1 and array.dtype.itemsize > 4:

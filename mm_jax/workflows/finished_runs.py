@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mm_jax.io import InputError
+from mm_jax.io.reading import split_label
 from mm_jax.io.run_folders import RunFolder, flattened
 from mm_jax.io.sweep_folders import is_sweep, job_folder, read_sweep
 from mm_jax.io.writing import strict_json
@@ -58,15 +59,6 @@ def _read(path: Path, swept: list[str], agent: str | None) -> Run:
     )
 
 
-def _named(source: str) -> tuple[str | None, Path]:
-    name, equals, path = source.partition("=")
-    return (
-        (name, Path(path))
-        if name and equals and not os.path.lexists(source)
-        else (None, Path(source))
-    )
-
-
 def _why_unfinished(folder: RunFolder) -> str:
     earlier = sorted(path.name for path in folder.path.glob("summary_at_*.json"))
     notes = [
@@ -81,7 +73,7 @@ def find_sources(
 ) -> tuple[list[Run], dict[Path, str | None]]:
     """The finished runs, and the files with any names given. One reached twice counts once."""
     found: dict[str, tuple[Path, list[str] | None, str | None]] = {}
-    for agent, path in map(_named, sources):
+    for agent, path in map(split_label, sources):
         try:
             inside = list(_walk(path, [])) if path.is_dir() else [(path, None)]
         except OSError as error:

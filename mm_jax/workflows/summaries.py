@@ -136,7 +136,7 @@ def _score(
     return float(square), error, float(np.average(data[: len(rows)], weights=means))
 
 
-def summarise(
+def herd_points(
     chart: Chart,
     weights: np.ndarray | None,
     options: HerdOptions,

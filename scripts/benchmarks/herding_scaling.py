@@ -8,7 +8,7 @@ import numpy as np
 
 from mm_jax.io.point_files import read_points
 from mm_jax.workflows.charts import chart
-from mm_jax.workflows.summaries import HerdOptions, summarise
+from mm_jax.workflows.summaries import HerdOptions, herd_points
 from timing import in_turn, print_machine, run_command
 
 
@@ -46,7 +46,9 @@ def whole_command(path: Path, *flags: str) -> float:
 
 def work_alone(path: Path) -> None:
     """Without start-up and compiling, which would flatter the ratio."""
-    summarise(chart("rotation", "", read_points(path, "rotation").points), None, HerdOptions(n=100))
+    herd_points(
+        chart("rotation", "", read_points(path, "rotation").points), None, HerdOptions(n=100)
+    )
 
 
 if __name__ == "__main__":

@@ -302,3 +302,9 @@ def test_folders_of_version_1_open(report):
     found = report(Path(toys.HERE.parent, "fixtures", "sweep_version_1"))
     [row] = found["experiments"]["hqmm_training"]["tables"]["model"]
     assert (row["runs"], row["test_da"]) == (2, pytest.approx(0.005317637))
+
+
+def test_a_named_source_may_start_at_the_home_folder(report, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    write(HEADER + rows(), "home/scores.csv")
+    assert task_means(report("mine=~/scores.csv"), "mine") == pytest.approx([520, 620])
