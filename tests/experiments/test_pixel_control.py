@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import signal
@@ -195,3 +196,15 @@ def test_a_preset_may_be_a_sweep_whose_values_the_user_replaces(arguments, tasks
     counts = [len({getattr(each, key) for each in configs}) for key in ("task", "agent", "seed")]
     assert (counts, len(configs)) == ([tasks, agents, seeds], tasks * agents * seeds)
     assert {each.sac.shift_pixels for each in configs} == {0}
+
+
+def test_the_study_gives_each_arm_the_rate_that_won_its_tuning():
+    finals = {}
+    for path in (Path(__file__).parents[2] / "studies/beigemaps/tuning").glob("*.csv"):
+        *_, last = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
+        agent, rate = last["agent"].rsplit("_", 1)
+        finals.setdefault(agent, []).append((float(last["evaluation_return"]), float(rate)))
+    for config in expand(catalogue.find("pixel_control"), ["preset=study", "seed=0"]).configs:
+        _, best = max(finals["dbc_beigemap" if config.agent.endswith("beigemap") else "dbc"])
+        scale = config.sac.learning_rate_scales[config.agent]
+        assert scale * config.sac.learning_rate == pytest.approx(best)
