@@ -1,12 +1,12 @@
 """Manifolds, their means, and optimizers that stay on them."""
 
 from mm_jax.geometry.bounded import Interval, Positive
-from mm_jax.geometry.conjugate_gradient import Minimum, conjugate_gradient
 from mm_jax.geometry.euclidean import Euclidean
 from mm_jax.geometry.gradients import value_and_grad
 from mm_jax.geometry.inertia import inertia_to_second_moment, second_moment_to_inertia
 from mm_jax.geometry.manifold import Manifold
 from mm_jax.geometry.means import Mean, cayley_mean, chordal_mean, frechet_mean
+from mm_jax.geometry.minimization import Minimum, conjugate_gradient
 from mm_jax.geometry.optimizers import riemannian_adam, riemannian_sgd, rosm
 from mm_jax.geometry.product import Product
 from mm_jax.geometry.quaternions import UnitQuaternions

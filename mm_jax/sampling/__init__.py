@@ -1,12 +1,11 @@
 """A few points that stand for many: herding, resampling, particle filters and recursive ABC."""
 
+from mm_jax.sampling.abc_estimation import Estimated, recursive_abc
+from mm_jax.sampling.abc_regression import abc_weights
 from mm_jax.sampling.abc_rounds import ABCState, abc_ask, abc_init, abc_tell
-from mm_jax.sampling.abc_weights import abc_weights
+from mm_jax.sampling.filtering import Filtered, particle_filter
 from mm_jax.sampling.herding import Herded, flat_herd, herd
-from mm_jax.sampling.optimal_weights import Weights, optimal_weights
 from mm_jax.sampling.ot_resampling import Transported, ot_resample
-from mm_jax.sampling.particle_filter import Filtered, particle_filter
-from mm_jax.sampling.recursive_abc import Estimated, recursive_abc
 from mm_jax.sampling.refinement import refine
 from mm_jax.sampling.resampling import (
     Rows,
@@ -14,6 +13,7 @@ from mm_jax.sampling.resampling import (
     multinomial_resample,
     systematic_resample,
 )
+from mm_jax.sampling.reweighting import Weights, optimal_weights
 from mm_jax.sampling.row_herding import herd_rows
 from mm_jax.sampling.summaries import flatten, moments
 

@@ -12,7 +12,7 @@ from mm_jax.geometry import Manifold, Product, chordal_mean
 from mm_jax.geometry.arguments import require_size
 from mm_jax.geometry.manifold import Point
 from mm_jax.geometry.stacks import as_stack, choose, count, join, real_dtype, take, unless
-from mm_jax.sampling.abc_weights import compare, median_among, regress
+from mm_jax.sampling.abc_regression import compare, median_among, regress
 from mm_jax.sampling.exploration import (
     herd_nearby,
     kept_apart,

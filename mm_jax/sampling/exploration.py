@@ -21,7 +21,7 @@ from mm_jax.geometry.manifold import Point, Tangent, norm
 from mm_jax.geometry.smooth import reciprocal
 from mm_jax.geometry.stacks import choose, count, scale, take
 from mm_jax.geometry.symmetric import cholesky, sandwich
-from mm_jax.sampling.abc_weights import Comparison
+from mm_jax.sampling.abc_regression import Comparison
 from mm_jax.sampling.herding import herd_from
 from mm_jax.sampling.row_herding import Candidates
 from mm_jax.sampling.scaled_space import Space, is_cone, is_logarithmic, jittered

@@ -20,7 +20,7 @@ from mm_jax.sampling import (
     moments,
     recursive_abc,
 )
-from mm_jax.sampling.abc_weights import compare, regress
+from mm_jax.sampling.abc_regression import compare, regress
 
 LINE, KEY = Euclidean(1), jax.random.key(0)
 PRIOR = np.linspace(2000, 3000, 50, dtype=np.float32)[:, None]
