@@ -1,6 +1,7 @@
 """The behavioural distances of the deep agents (thesis, Table 9.2)."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -36,7 +37,8 @@ class Latents(NamedTuple):
     reward_span: float | None
 
 
-class Distance(NamedTuple):
+@dataclass(frozen=True)
+class Distance:
     """A behavioural distance, and what its agent needs. A bare function stands for `target`.
 
     Attributes:
@@ -52,6 +54,7 @@ class Distance(NamedTuple):
     """
 
     target: Callable[[Latents], Array]
+    _: KW_ONLY
     own_loss: Callable[[Latents, Array], Array] | None = None
     kernel: Callable[[Latents, Callable[[Array], Array | None]], Array] | None = None
     reward_noise: bool = False
@@ -126,9 +129,9 @@ def _rap_loss(latents: Latents, partners: Array) -> Array:
 
 
 DISTANCES = {
-    "dbc": Distance(_dbc, _dbc_loss),
-    "robust_dbc": Distance(_dbc, _dbc_loss, robust=True),
-    "mico": Distance(_mico, _mico_loss),
-    "ksme": Distance(_ksme, _ksme_loss, _ksme_kernel, needs_reward_span=True),
-    "rap": Distance(_rap, _rap_loss, reward_noise=True),
+    "dbc": Distance(_dbc, own_loss=_dbc_loss),
+    "robust_dbc": Distance(_dbc, own_loss=_dbc_loss, robust=True),
+    "mico": Distance(_mico, own_loss=_mico_loss),
+    "ksme": Distance(_ksme, own_loss=_ksme_loss, kernel=_ksme_kernel, needs_reward_span=True),
+    "rap": Distance(_rap, own_loss=_rap_loss, reward_noise=True),
 }

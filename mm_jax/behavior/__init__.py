@@ -1,5 +1,6 @@
 """Finite MDPs, their behavioural metrics and eigenmaps, and losses that learn those."""
 
+from mm_jax.behavior import worlds as worlds
 from mm_jax.behavior.affinities import gaussian_affinity, thesis_bandwidth
 from mm_jax.behavior.aggregation import aggregate_mdp, aggregate_states, aggregation_bound
 from mm_jax.behavior.approximate_iteration import (

@@ -28,7 +28,7 @@ class Distortion(NamedTuple):
 
     Example:
         >>> from mm_jax.behavior import distortion, reward_differences
-        >>> print(distortion(reward_differences([0, 1, 2]), [[0], [1], [4]]).worst)
+        >>> print(distortion([[0], [1], [4]], reward_differences([0, 1, 2])).worst)
         3.0
     """
 
@@ -45,7 +45,7 @@ def _stress(true: Array, found: Array, axis: int | None) -> Array:
     return root(total((scale * found - true) ** 2) * reciprocal(total(true**2))).mean()
 
 
-def distortion(distances: Any, embeddings: Any, *, neighbors: int = 10) -> Distortion:
+def distortion(embeddings: Any, distances: Any, *, neighbors: int = 10) -> Distortion:
     """Compare the Euclidean distances of embeddings [state, dimension] with the true ones.
 
     A state's neighbours are its `neighbors` (static) nearest, with any ties, besides those that
@@ -53,7 +53,7 @@ def distortion(distances: Any, embeddings: Any, *, neighbors: int = 10) -> Disto
 
     Example:
         >>> from mm_jax.behavior import distortion, reward_differences
-        >>> print(*distortion(reward_differences([0, 1, 3]), [[0], [2], [6]]))
+        >>> print(*distortion([[0], [2], [6]], reward_differences([0, 1, 3])))
         0.0 0.0 1.0
     """
     require_size("neighbors", neighbors, 1)

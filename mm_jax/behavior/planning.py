@@ -20,7 +20,7 @@ class Solution(NamedTuple):
 
     Attributes:
         values: [state].
-        action_values: [state, action].
+        q_values: [state, action].
         policy: [state]: the first of the best actions, or -1 for bad input.
         error_bound: no value is further than this from the exact one.
         converged: for value iteration, whether that is within the tolerance; for policy
@@ -34,7 +34,7 @@ class Solution(NamedTuple):
     """
 
     values: Array
-    action_values: Array
+    q_values: Array
     policy: Array
     error_bound: Array
     converged: Array
@@ -46,9 +46,9 @@ def backup(mdp: MDP, discount: Array, values: Array) -> Array:
 
 
 def _solution(mdp: MDP, discount: Array, values: Array, *diagnostics: Array) -> Solution:
-    action_values = backup(mdp, discount, values)
-    policy = jnp.where(jnp.isnan(values), -1, jnp.argmax(action_values, axis=1))
-    return Solution(values, action_values, policy, *diagnostics)
+    q_values = backup(mdp, discount, values)
+    policy = jnp.where(jnp.isnan(values), -1, jnp.argmax(q_values, axis=1))
+    return Solution(values, q_values, policy, *diagnostics)
 
 
 def policy_evaluation(
@@ -106,11 +106,11 @@ def _best_policy(mdp: MDP, discount: Array, max_steps: int) -> tuple[Array, Arra
     def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         policy, _, steps = state
         values = policy_evaluation(*follow_policy(*mdp, policy), discount)
-        action_values = backup(mdp, discount, values)
-        own = jnp.take_along_axis(action_values, policy[:, None], axis=1)[:, 0]
+        q_values = backup(mdp, discount, values)
+        own = jnp.take_along_axis(q_values, policy[:, None], axis=1)[:, 0]
         # A gain that may be rounding would make tied actions take turns for ever.
-        gains = action_values.max(axis=1) - own > rounding(largest(action_values), len(values))
-        return jnp.where(gains, action_values.argmax(axis=1), policy), gains.any(), steps + 1
+        gains = q_values.max(axis=1) - own > rounding(largest(q_values), len(values))
+        return jnp.where(gains, q_values.argmax(axis=1), policy), gains.any(), steps + 1
 
     first = mdp.rewards.argmax(axis=1), jnp.array(True), jnp.int32(0)
     return lax.while_loop(lambda state: state[1] & (state[2] < max_steps), improve, first)
@@ -136,12 +136,12 @@ def policy_iteration(
 
 
 def greedy_policy(
-    action_values: Any, *, exploration: ArrayLike = 0.0, margin: ArrayLike = 0.0
+    q_values: Any, *, exploration: ArrayLike = 0.0, margin: ArrayLike = 0.0
 ) -> Float[Array, "state action"]:
     """Probabilities that are shared among each state's best actions.
 
     Args:
-        action_values: [state, action].
+        q_values: [state, action].
         exploration: the chance of a uniformly random action instead.
         margin: an action this close to the best counts as tied with it, as does one that differs
             only by rounding.
@@ -151,11 +151,11 @@ def greedy_policy(
         >>> greedy_policy([[1, 0, 1, 0]], exploration=0.2).tolist()
         [[0.45, 0.05, 0.45, 0.05]]
     """
-    action_values = as_point(action_values)
-    chex.assert_rank(action_values, 2)
-    best, exploration = action_values.max(axis=1, keepdims=True), jnp.asarray(exploration)
-    slack = margin + rounding(jnp.abs(best), len(action_values))
-    tied = (action_values >= best - slack).astype(action_values.dtype)
+    q_values = as_point(q_values)
+    chex.assert_rank(q_values, 2)
+    best, exploration = q_values.max(axis=1, keepdims=True), jnp.asarray(exploration)
+    slack = margin + rounding(jnp.abs(best), len(q_values))
+    tied = (q_values >= best - slack).astype(q_values.dtype)
     greedy = tied / tied.sum(axis=1, keepdims=True)
-    policy = (1 - exploration) * greedy + exploration / action_values.shape[1]
+    policy = (1 - exploration) * greedy + exploration / q_values.shape[1]
     return jnp.where((exploration >= 0) & (exploration <= 1), policy, jnp.nan).astype(tied.dtype)

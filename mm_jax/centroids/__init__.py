@@ -12,7 +12,7 @@ from mm_jax.centroids.gaussians import (
 from mm_jax.centroids.general import Choice, candidate_centroid, manifold_centroid
 from mm_jax.centroids.motion import Motion, motion_centroid, pullback, stochastic_motion_centroid
 from mm_jax.centroids.objectives import objective_q_values
-from mm_jax.centroids.samples import kernel_density_centroid, mmd_centroid
+from mm_jax.centroids.samples import Drawn, kernel_density_centroid, mmd_centroid
 from mm_jax.centroids.utilities import (
     mean_disadvantage,
     utility_centroid,
@@ -22,6 +22,7 @@ from mm_jax.centroids.utilities import (
 __all__ = [
     "Barycenter",
     "Choice",
+    "Drawn",
     "Gaussian",
     "Motion",
     "candidate_centroid",

@@ -42,7 +42,7 @@ def objective_q_values(
     def solve(own: Array) -> Array:
         if policy is None:
             solution = policy_iteration(transitions, own, discount)
-            return jnp.where(solution.converged, solution.action_values, jnp.nan)
+            return jnp.where(solution.converged, solution.q_values, jnp.nan)
         mdp = as_mdp(transitions, own, 3)
         values = policy_evaluation(*follow_policy(*mdp, policy), discount)
         return backup(mdp, as_discount(discount, values.dtype), values)

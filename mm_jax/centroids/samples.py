@@ -1,6 +1,6 @@
 """Sums of experts that are known only through samples."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,22 @@ from mm_jax.sampling import Herded, herd, multinomial_resample, systematic_resam
 
 # The median of all distances would take longer to find than the herding does.
 _MEDIAN_POINTS = 24
+
+
+class Drawn(NamedTuple):
+    """Actions, and the standard deviation of the noise that each was given.
+
+    Example:
+        >>> import jax
+        >>> from mm_jax.centroids import kernel_density_centroid
+        >>> from mm_jax.geometry import Euclidean
+        >>> key, line = jax.random.key(0), Euclidean(1)
+        >>> kernel_density_centroid(key, line, [[[3]]], 1, bandwidth=0).points.tolist()
+        [[3.0]]
+    """
+
+    points: Point
+    bandwidths: Array
 
 
 def _median_kernel(key: PRNGKeyArray, manifold: Manifold, pool: Pool) -> Kernel:
@@ -121,7 +137,7 @@ def kernel_density_centroid(
     weights: Any = None,
     counts: Any = None,
     bandwidth: ArrayLike | None = None,
-) -> Point:
+) -> Drawn:
     """Draw `n` independent actions from the weighted sum of the policies' kernel density estimates.
 
     Each is a random sample, moved along a geodesic by Gaussian noise. That is isotropic in flat
@@ -141,7 +157,7 @@ def kernel_density_centroid(
         >>> from mm_jax.geometry import Euclidean
         >>> samples = [[[0]], [[4], [6]]]
         >>> draw = jax.jit(lambda key: kernel_density_centroid(key, Euclidean(1), samples, 10_000))
-        >>> float(draw(jax.random.key(0)).mean())
+        >>> float(draw(jax.random.key(0)).points.mean())
         2.5
     """
     pool = as_pool(manifold, samples, weights, counts)
@@ -153,4 +169,5 @@ def kernel_density_centroid(
         width = as_scalar(bandwidth, pool.masses.dtype)
     move = getattr(manifold, "exp", manifold.retract)
     moved = move(rows.points, scale(width, _noise(noise_key, manifold, rows.points)))
-    return unless(~jnp.all(width >= 0), moved)
+    widths = jnp.broadcast_to(width, n)
+    return Drawn(unless(~jnp.all(widths >= 0), moved), widths)

@@ -1,5 +1,3 @@
 """The `mm-jax` command."""
 
-from mm_jax.cli.application import main
-
-__all__ = ["main"]
+from mm_jax.cli.application import main as main

@@ -66,7 +66,7 @@ class FileOptions:
     def read(self, sources: list[str] | list[Path], alphabet: str | Alphabet) -> SequenceData:
         flags: dict[str, Any] = vars(self) | {"missing": self.missing or ()}
         training = isinstance(alphabet, str)
-        return read_sequences(*sources, alphabet=alphabet, need_labels=training, **flags)
+        return read_sequences(*sources, alphabet=alphabet, strict_labels=training, **flags)
 
 
 def report_reading(data: SequenceData) -> None:

@@ -104,7 +104,7 @@ def _garnets(config: Settings, states: int, advance: Advance) -> tuple[Rows, Row
 def _pessimism(config: Settings, folder: RunFolder) -> Rows:
     mdp, cells = worlds.grid_world(worlds.CENTRAL_GOAL), worlds.grid_cells(worlds.CENTRAL_GOAL)
     best = behavior.policy_iteration(*mdp, config.discount)
-    chain = behavior.follow_policy(*mdp, behavior.greedy_policy(best.action_values))
+    chain = behavior.follow_policy(*mdp, behavior.greedy_policy(best.q_values))
     cases = {
         "ferns": (behavior.bisimulation, mdp),
         "on_policy": (behavior.policy_bisimulation, chain),

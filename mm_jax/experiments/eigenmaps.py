@@ -103,7 +103,7 @@ def prepare(config: Settings) -> None:
 
 def init(config: Settings, inputs: None) -> State:
     mdp = worlds.grid_world(worlds.FOUR_ROOMS)
-    best = behavior.policy_iteration(*mdp, config.discount).action_values
+    best = behavior.policy_iteration(*mdp, config.discount).q_values
     chain = behavior.follow_policy(
         *mdp, behavior.greedy_policy(best, exploration=config.exploration)
     )
@@ -143,7 +143,7 @@ def _comparison(name: str, embeddings: np.ndarray, state: State) -> Rows:
         residual = values - features @ np.linalg.lstsq(features, values)[0]
         # Zeros in place of the later features keep the shape, and so the compiled program.
         leading = embeddings * (np.arange(embeddings.shape[1]) < dimension)
-        local, overall, _ = map(float, jax.jit(behavior.distortion)(state.distances, leading))
+        local, overall, _ = map(float, jax.jit(behavior.distortion)(leading, state.distances))
         errors = {"value_error": np.abs(residual).mean(), "local_stress": local, "stress": overall}
         rows.append({"features": name, "dimension": dimension, **errors})
     return rows

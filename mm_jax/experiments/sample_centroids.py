@@ -103,8 +103,8 @@ def _trial(config: Settings, sizes: Sizes, key: PRNGKeyArray) -> Array:
         "true_samples": true_samples,
         "bootstrap": lambda: multinomial_resample(key, pooled, draws).points,
         "systematic": lambda: systematic_resample(key, pooled, draws).points,
-        "density_scott": density,
-        "density_median": partial(density, bandwidth=median),
+        "density_scott": lambda: density().points,
+        "density_median": lambda: density(bandwidth=median).points,
     }
     estimates = jnp.stack([methods[name]().mean(axis=0) for name in config.methods])
     return space.distance(estimates, means.mean(axis=0))

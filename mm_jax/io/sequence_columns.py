@@ -107,7 +107,7 @@ def _from_header(where: str, names: list[str], chosen: dict[str, int], labels: b
 
 
 def find_layout(
-    path: Path, header: Row | None, rows: list[Row], columns: dict[str, str], *, need_labels: bool
+    path: Path, header: Row | None, rows: list[Row], columns: dict[str, str], *, strict_labels: bool
 ) -> Layout:
     """Take each column from the options, else from the header, else from what it holds.
 
@@ -117,7 +117,7 @@ def find_layout(
     table = [[canonical(cell) for cell in cells] for cells in sample_rows(rows)]
     where, names = place(path, (header or rows[0]).number), header.cells if header else None
     width = len(names) if names else max(map(len, table))
-    need_labels = need_labels and "label" not in columns
+    strict_labels = strict_labels and "label" not in columns
     chosen = {
         role: find_column(path, name, names, width)
         for role, name in columns.items()
@@ -126,7 +126,7 @@ def find_layout(
     if len(set(chosen.values())) < len(chosen):
         raise InputError(f"{path}: two of the column options name the same column. Change one.")
     if names:
-        _from_header(where, names, chosen, need_labels)
+        _from_header(where, names, chosen, strict_labels)
 
     free = [index for index in range(width) if index not in chosen.values()]
     if "sequence" not in chosen:
@@ -151,7 +151,7 @@ def find_layout(
     labels = [index for index in labels if kinds[index] > 1] or labels[:1]
     if "label" not in chosen and len(labels) == 1:
         chosen["label"] = labels[0]
-    elif "label" not in chosen and labels and need_labels:
+    elif "label" not in chosen and labels and strict_labels:
         raise InputError(
             f"{where}: columns {labels[0] + 1} and {labels[1] + 1} could each hold the labels. "
             "Give --label-column with one of them, or with 'none'."

@@ -66,7 +66,7 @@ def _read_file(
     columns: dict[str, str],
     has_header: bool | None,
     known: Collection[str],
-    need_labels: bool,
+    strict_labels: bool,
 ) -> Records:
     data = read_bytes(path)
     is_array = data.startswith(b"\x93NUMPY")
@@ -87,7 +87,7 @@ def _read_file(
         records = (read_fasta if form == "fasta" else read_fastq)(path, lines, known)
     elif form == "table":
         records = read_table(
-            path, lines, columns, has_header=has_header, known=known, need_labels=need_labels
+            path, lines, columns, has_header=has_header, known=known, strict_labels=strict_labels
         )
     else:
         records = read_plain(path, lines, form, known)
@@ -127,7 +127,7 @@ def read_sequences(
     sequence_column: str | int | None = None,
     label_column: str | int | None = None,
     id_column: str | int | None = None,
-    need_labels: bool = True,
+    strict_labels: bool = True,
 ) -> SequenceData:
     """Read FASTA, FASTQ, lines of characters or tokens, tables or .npy, gzipped or not.
 
@@ -141,7 +141,7 @@ def read_sequences(
         header: whether a table's first row is a header; by default that is detected.
         sequence_column: a header name or a number from 1, as are `label_column` (which may also be
             "none") and `id_column`.
-        need_labels: whether a label column that is unclear or has gaps is an error.
+        strict_labels: whether a label column that is unclear or has gaps is an error.
 
     Raises:
         InputError: naming the file, the line, the cause and the remedy.
@@ -158,7 +158,7 @@ def read_sequences(
     files = []
     for label, path in labelled:
         files.append(
-            _read_file(path, format, columns, header, known, need_labels and label is None)
+            _read_file(path, format, columns, header, known, strict_labels and label is None)
         )
         require_within_limit(path, sum(records.codes.size for records in files))
 

@@ -140,7 +140,7 @@ def read_table(
     *,
     has_header: bool | None,
     known: Collection[str],
-    need_labels: bool,
+    strict_labels: bool,
 ) -> Records:
     """Read a table, of which a list of sequences is the simplest.
 
@@ -148,7 +148,7 @@ def read_table(
         columns: the user's name or number for each role that they gave.
         has_header: None to detect it.
         known: the symbols of the alphabet, if that is already settled.
-        need_labels: whether an unclear or empty label is an error.
+        strict_labels: whether an unclear or empty label is an error.
     """
     content = _content(lines, known)
     if content and re.match(r'\s*(\{\s*"|\[\s*[\[{]|\[\s*$)', content[0].text):
@@ -174,7 +174,7 @@ def read_table(
     if header is None and not columns and cells <= set(known):
         layout = Layout(None, None, None)
     else:
-        layout = find_layout(path, header, rows, columns, need_labels=need_labels)
+        layout = find_layout(path, header, rows, columns, strict_labels=strict_labels)
     records = _sequences(path, header, rows, layout, known)
     if header:
         records.notes.append(f"{place(path, header.number)}: taken as the header.")
@@ -183,7 +183,7 @@ def read_table(
     if columns.get("label") == "none":
         layout = layout._replace(label=None)
     if layout.label is not None:
-        if need_labels:
+        if strict_labels:
             _cells(path, rows, layout.label, "label")
         records = replace(records, labels=[*map(canonical, _optional(rows, layout.label))])
     if len(rows[0].cells) > 1 and any(index is not None for index in layout):

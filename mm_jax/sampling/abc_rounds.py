@@ -39,6 +39,8 @@ _REASONS = (
 class ABCState(NamedTuple):
     """All that recursive ABC carries between rounds. `mm_jax.io.save_checkpoint` can hold it.
 
+    Read its fields by name, since more may be added. Those after `mismatch` are the search's own.
+
     Example:
         >>> import jax
         >>> from mm_jax.geometry import Euclidean

@@ -60,18 +60,18 @@ def _step(gram: Array, target: Array, tolerance: Array, state: _State) -> _State
 
 
 def optimal_weights(
-    kernel: Kernel, points: Any, summary: Any, *, weights: Any = None, signed: bool = False
+    kernel: Kernel, points: Any, chosen: Any, *, weights: Any = None, signed: bool = False
 ) -> Weights:
-    """The weights v of sum one that minimise the MMD from a summary to the input.
+    """The weights v of sum one that minimise the MMD from the chosen points to the input.
 
     They minimise v^T K v - 2 v^T m, for its Gram matrix K and m_j = sum_i w_i k(x_i, z_j).
     A ridge of a few roundings makes repeated points share their weight. Each point that ends with
     no weight costs one more linear solve.
 
     Args:
-        kernel: positive definite on the summary.
+        kernel: positive definite on the chosen points.
         points: the input, stacked on axis 0.
-        summary: the points to weigh.
+        chosen: the points to weigh.
         weights: of the input. They are divided by their sum.
         signed: static; allow negative weights, which are then those of Bayesian quadrature.
 
@@ -86,9 +86,9 @@ def optimal_weights(
         >>> optimal_weights(kernel, [[0], [0], [0], [5]], [[0], [5]]).weights.tolist()
         [0.7500, 0.2500]
     """
-    points, summary = as_stack(points), as_stack(summary)
-    target = kernel_sums(kernel, summary, points, as_weights(weights, points, signed=True))
-    gram = pairwise(kernel, summary)
+    points, chosen = as_stack(points), as_stack(chosen)
+    target = kernel_sums(kernel, chosen, points, as_weights(weights, points, signed=True))
+    gram = pairwise(kernel, chosen)
     size = len(gram)
     rounding = lax.stop_gradient(jnp.finfo(gram.dtype).eps * jnp.abs(gram).max())
     ridged = gram + 8 * size**0.5 * rounding * jnp.eye(size, dtype=gram.dtype)

@@ -1,5 +1,11 @@
 """Hidden quantum Markov models, their classical relatives, and their learners."""
 
+from mm_jax.sequences import analysis as analysis
+from mm_jax.sequences import channels as channels
+from mm_jax.sequences import control as control
+from mm_jax.sequences import conversions as conversions
+from mm_jax.sequences import networks as networks
+from mm_jax.sequences import processes as processes
 from mm_jax.sequences.batches import Batch, ControlledBatch, as_batch, pack
 from mm_jax.sequences.baum_welch import BaumWelch
 from mm_jax.sequences.channels import choi_to_kraus, kraus_to_choi

@@ -72,12 +72,12 @@ def test_classical_scaling_recovers_a_plane():
     embeddings, eigenvalues = classical_scaling(DISTANCES, 3)
     np.testing.assert_allclose(cdist(embeddings, embeddings), DISTANCES, atol=1e-4)
     assert behavior.choose_dimension(eigenvalues) == 2
-    assert distortion(DISTANCES, 7 * embeddings) == pytest.approx((0, 0, 1), abs=1e-3)
+    assert distortion(7 * embeddings, DISTANCES) == pytest.approx((0, 0, 1), abs=1e-3)
 
 
 def test_unrolling_an_arc_keeps_its_neighbourhoods_and_not_the_rest():
     angles = np.linspace(0, 6, 80)[:, None]
-    found = distortion(cdist(angles, angles), np.c_[np.cos(angles), np.sin(angles)], neighbors=4)
+    found = distortion(np.c_[np.cos(angles), np.sin(angles)], cdist(angles, angles), neighbors=4)
     true = cdist(angles, angles).ravel()
     residual = np.linalg.lstsq(2 * np.sin(true / 2)[:, None], true)[1][0]
     assert found.overall == pytest.approx(np.sqrt(residual) / np.linalg.norm(true), rel=1e-4)
@@ -86,9 +86,9 @@ def test_unrolling_an_arc_keeps_its_neighbourhoods_and_not_the_rest():
 
 
 def test_a_collapsed_embedding_is_the_worst_and_bad_input_is_nan():
-    assert distortion(DISTANCES, np.zeros((23, 2))) == (1, 1, np.inf)
-    assert distortion(np.zeros((3, 3)), np.zeros((3, 2))) == (0, 0, 1)
-    assert np.isnan(distortion(DISTANCES, np.nan * POINTS)).all()
+    assert distortion(np.zeros((23, 2)), DISTANCES) == (1, 1, np.inf)
+    assert distortion(np.zeros((3, 2)), np.zeros((3, 3))) == (0, 0, 1)
+    assert np.isnan(distortion(np.nan * POINTS, DISTANCES)).all()
     assert np.isnan(behavior.laplacian_eigenmap(-DISTANCES, 2).embeddings).all()
     assert behavior.choose_dimension([1, np.nan]) == -1
     with pytest.raises(ValueError, match="from 1 to 23"):

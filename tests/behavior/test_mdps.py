@@ -83,7 +83,7 @@ def test_maps_as_people_type_them():
 
 def test_figure_2_5_only_the_on_policy_metric_merges_states_of_equal_value():
     mdp = worlds.grid_world(worlds.CENTRAL_GOAL)
-    chain = follow_policy(*mdp, behavior.greedy_policy(policy_iteration(*mdp, 0.9).action_values))
+    chain = follow_policy(*mdp, behavior.greedy_policy(policy_iteration(*mdp, 0.9).q_values))
     blocks = [len(set(behavior.bisimulation_partition(*each).tolist())) for each in (mdp, chain)]
     assert blocks == [25, 4]
 

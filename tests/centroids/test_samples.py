@@ -64,7 +64,8 @@ def test_each_policy_gets_its_share_on_any_manifold(manifold, steps):
         samples = []
         for centre, size in zip(centres, (5, 40), strict=True):
             one = jax.tree.map(lambda leaf: leaf[None], centre)
-            samples.append(c.kernel_density_centroid(key, manifold, [one], size, bandwidth=0.02))
+            drawn = c.kernel_density_centroid(key, manifold, [one], size, bandwidth=0.02)
+            samples.append(drawn.points)
         found = c.mmd_centroid(key, manifold, samples, 40, weights=[3, 1], steps=steps).points
         return [manifold.distance(centre, found) for centre in centres]
 
@@ -85,9 +86,10 @@ def test_the_signs_of_quaternions_do_not_matter():
 def test_the_default_density_is_scipys():
     rng = np.random.default_rng(0)
     samples = [rng.normal(size=(40, 1)), 5 + 3 * rng.normal(size=(8, 1))]
-    drawn = c.kernel_density_centroid(KEY, LINE, samples, 100_000, weights=[1, 3])
+    drawn, bandwidths = c.kernel_density_centroid(KEY, LINE, samples, 100_000, weights=[1, 3])
     # SciPy scales its rule by the unbiased deviation.
     laws = [stats.gaussian_kde(x.T, len(x) ** -0.2 * (1 - 1 / len(x)) ** 0.5) for x in samples]
+    assert_allclose(np.unique(bandwidths), [law.covariance.item() ** 0.5 for law in laws], 1e-4)
     for level in range(-3, 12):
         first, second = (law.integrate_box_1d(-np.inf, level) for law in laws)
         assert abs(np.mean(drawn < level) - (first + 3 * second) / 4) < 0.006
@@ -107,7 +109,7 @@ def test_the_bandwidth_is_a_distance_on_the_manifold(manifold, dimension):
     def distances(bandwidth):
         one = manifold.random(KEY, (1,))
         drawn = c.kernel_density_centroid(KEY, manifold, [one], 4000, bandwidth=bandwidth)
-        return manifold.distance(one, drawn) / bandwidth
+        return manifold.distance(one, drawn.points) / bandwidth
 
     assert stats.kstest(distances(0.1), stats.chi(dimension).cdf).pvalue > 1e-3
     assert np.isnan(distances(-0.1)).all()
@@ -117,5 +119,5 @@ def test_the_bandwidth_is_a_distance_on_the_manifold(manifold, dimension):
 def test_a_manifold_without_distances():
     frames = Stiefel(3, 2, dtype=np.complex64)
     samples = frames.random(KEY, (2, 5))
-    drawn = jax.jit(lambda: c.kernel_density_centroid(KEY, frames, samples, 4))()
+    drawn = jax.jit(lambda: c.kernel_density_centroid(KEY, frames, samples, 4).points)()
     assert_allclose(drawn.conj().mT @ drawn, [np.eye(2)] * 4, atol=1e-5)

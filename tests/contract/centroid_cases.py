@@ -11,7 +11,9 @@ from mm_jax import centroids as c
 from mm_jax.geometry import Euclidean, Sphere
 
 PACKAGES = (c,)
-EXEMPT = dict.fromkeys(["Barycenter", "Choice", "Gaussian", "Motion"], "a record of arrays")
+EXEMPT = dict.fromkeys(
+    ["Barycenter", "Choice", "Drawn", "Gaussian", "Motion"], "a record of arrays"
+)
 
 CHANCES = np.array([[0.5, 0.5, 0, 0], [0.2, 0.3, 0.5, 0], [0, 0, 0, 1]])
 LOGS = np.where(CHANCES > 0, CHANCES, -np.inf)

@@ -13,7 +13,7 @@ PACKAGES = (analysis, channels, control, conversions, networks)
 RECORDS = """
     GeneralOOM FlooredOOM NOOM LiouvilleHQMM POMDP ControlledOOM ControlledGeneralOOM ControlledHQMM
     QOMDP ControlledBatch SpectralFit FitResult FitState LearnerState
-    ChannelCheck Measured RowHMM Comparison NegativeSearch Plan MPS
+    ChannelInspection Measured RowHMM Comparison NegativeSearch Plan MPS
     NonNegativeMPS BornMachine LPS Limit
 """
 EXEMPT = dict.fromkeys(RECORDS.split(), "a record of arrays, which the cases pass in or out")
@@ -55,7 +55,7 @@ def channel_cases():
         "choi_to_liouville",
         "liouville_to_choi",
         "liouville_to_kraus",
-        "check_channel",
+        "inspect_channel",
     ):
         yield name, Case(getattr(channels, name), (CHOI,))
     yield "kraus_rank", Case(channels.kraus_rank, (CHOI,), COUNT)

@@ -37,7 +37,7 @@ def every_form(kraus, state):
             channels.canonical_kraus(kraus),
         ),
         "rank": channels.kraus_rank(choi),
-        "check": channels.check_channel(choi),
+        "check": channels.inspect_channel(choi),
         "image": channels.apply_channel(kraus, state),
         "isometry": channels.kraus_to_stinespring(kraus),
         "unitary": channels.unitary_dilation(kraus),
@@ -111,7 +111,7 @@ def test_checks_say_by_how_much_a_map_fails():
     identity = np.outer(np.eye(2), np.eye(2))
     skewed = identity + 0.1 * np.outer(np.eye(4)[0], np.eye(4)[1])
     maps = np.stack([identity, TRANSPOSE, 0.7 * identity, skewed])
-    check = jax.jit(channels.check_channel)(maps)
+    check = jax.jit(channels.inspect_channel)(maps)
     assert check.completely_positive.tolist() == [True, False, True, False]
     assert check.trace_preserving.tolist() == [True, True, False, True]
     close(check.hermiticity_error, [0, 0, 0, 0.1])

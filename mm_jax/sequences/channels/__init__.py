@@ -1,6 +1,6 @@
 """Quantum channels and measurements. Columns are stacked, as in QuTiP: vec(X) = X.T.ravel()."""
 
-from mm_jax.sequences.channels.checks import ChannelCheck, check_channel, kraus_rank
+from mm_jax.sequences.channels.checks import ChannelInspection, inspect_channel, kraus_rank
 from mm_jax.sequences.channels.dilations import (
     kraus_to_stinespring,
     partial_trace,
@@ -26,13 +26,13 @@ from mm_jax.sequences.channels.representations import (
 )
 
 __all__ = [
-    "ChannelCheck",
+    "ChannelInspection",
     "Measured",
     "apply_channel",
     "canonical_kraus",
-    "check_channel",
     "choi_to_kraus",
     "choi_to_liouville",
+    "inspect_channel",
     "kraus_rank",
     "kraus_to_choi",
     "kraus_to_liouville",

@@ -12,8 +12,8 @@ from mm_jax.sequences.channels.factors import default_tolerance
 from mm_jax.sequences.channels.representations import as_blocks, as_matrices
 
 
-class ChannelCheck(NamedTuple):
-    """What `check_channel` found. It is true of a channel, whose errors are all zero.
+class ChannelInspection(NamedTuple):
+    """What `inspect_channel` found. It is true of a channel, whose errors are all zero.
 
     Attributes:
         completely_positive: whether the next two errors are within the tolerance.
@@ -24,7 +24,7 @@ class ChannelCheck(NamedTuple):
 
     Example:
         >>> import jax.numpy as jnp
-        >>> print(check_channel(jnp.eye(4)).trace_error)
+        >>> print(inspect_channel(jnp.eye(4)).trace_error)
         1.0
     """
 
@@ -38,7 +38,7 @@ class ChannelCheck(NamedTuple):
         return bool(self.completely_positive & self.trace_preserving)
 
 
-def check_channel(choi: ArrayLike, *, tolerance: ArrayLike | None = None) -> ChannelCheck:
+def inspect_channel(choi: ArrayLike, *, tolerance: ArrayLike | None = None) -> ChannelInspection:
     """Test complete positivity, C >= 0, and trace preservation, tr_output(C) = I (Definition 20).
 
     Args:
@@ -48,7 +48,7 @@ def check_channel(choi: ArrayLike, *, tolerance: ArrayLike | None = None) -> Cha
 
     Example:
         >>> import jax.numpy as jnp
-        >>> transpose = check_channel(jnp.eye(4)[jnp.array([0, 2, 1, 3])])
+        >>> transpose = inspect_channel(jnp.eye(4)[jnp.array([0, 2, 1, 3])])
         >>> print(transpose.completely_positive, transpose.positivity_error.round(3))
         False 1.0
     """
@@ -61,7 +61,7 @@ def check_channel(choi: ArrayLike, *, tolerance: ArrayLike | None = None) -> Cha
     least = eigh(lax.stop_gradient(hermitian_part(choi)))[1][..., :1]
     positivity = jnp.maximum(-jnp.sum(least.conj() * choi * least.mT, axis=(-2, -1)).real, 0)
     positive = (hermiticity <= tolerance) & (positivity <= tolerance)
-    return ChannelCheck(positive, trace <= tolerance, hermiticity, positivity, trace)
+    return ChannelInspection(positive, trace <= tolerance, hermiticity, positivity, trace)
 
 
 def kraus_rank(choi: ArrayLike, *, tolerance: ArrayLike | None = None) -> Int[Array, "*batch"]:
