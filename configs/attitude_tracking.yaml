@@ -4,7 +4,7 @@ defaults:
   - optional attitude_tracking@_global_: ${preset}
 
 seed: 0
-resamplers: [herding, ot, ot_cayley, systematic, multinomial]
+methods: [herding, ot, ot_cayley, systematic, multinomial]
 particles: [16, 32, 64, 128]
 reference_particles: 10000
 trials: 20

@@ -19,7 +19,7 @@ noom:
   states: [1, 2, 3, 4]
   length: 10 # the models are fitted to the exact law of sequences this long
   restarts: 8
-  iterations: 400
+  steps: 400
 
 hankel_length: 3 # of pasts and of futures
 

@@ -6,8 +6,8 @@ defaults:
 seed: 0
 shown_powers: [0.25, 1, 2, 4]
 largest_power: 5
-powers: 50 # evenly spaced, up to the largest
-discounts: 200 # evenly spaced, between 0 and 1
+power_count: 50 # evenly spaced, up to the largest
+discount_count: 200 # evenly spaced, between 0 and 1
 reward: 1
 fruit_distance: 2 # steps from PacBoy to each fruit
 horizon: 50

@@ -1,4 +1,4 @@
-resamplers: [systematic]
+methods: [systematic]
 particles: [16]
 reference_particles: 200
 trials: 2

@@ -1,5 +1,5 @@
 dimension: 2
-width: 8
+hidden: 8
 batch_size: 8
 updates: 3
 epochs: 2

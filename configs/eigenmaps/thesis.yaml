@@ -1,3 +1,3 @@
 # The thesis learns no eigenmap of a grid. These are the batch and width of its Table 14.2.
 batch_size: 128
-width: 256
+hidden: 256

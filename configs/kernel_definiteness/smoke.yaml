@@ -1,4 +1,4 @@
 manifolds: [so3]
-sizes: [30]
+counts: [30]
 trials: 2
-rates: 3
+rate_count: 3

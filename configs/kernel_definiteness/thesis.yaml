@@ -1,4 +1,4 @@
 # Section 8.4.2 of the thesis.
-sizes: [100]
+counts: [100]
 trials: 10
-rates: 50
+rate_count: 50

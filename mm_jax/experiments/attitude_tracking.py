@@ -46,7 +46,7 @@ RESAMPLERS: dict[str, Callable[..., Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Config):
-    resamplers: list[str]
+    methods: list[str]
     particles: list[int]
     reference_particles: int
     trials: int
@@ -59,7 +59,7 @@ class Settings(Config):
 
 def prepare(config: Settings) -> list[tuple[str, int]]:
     """Each resampler with each number of particles."""
-    require_list("resamplers", config.resamplers, RESAMPLERS)
+    require_list("methods", config.methods, RESAMPLERS)
     require_list("particles", config.particles, range(2, 5001))
     require_range("reference_particles", config.reference_particles, 2, 10**6)
     require_range("trials", config.trials, 1, 1000)
@@ -67,7 +67,7 @@ def prepare(config: Settings) -> list[tuple[str, int]]:
     require_range("threshold", config.threshold, 0, 1)
     for name in "prior_noise", "gyroscope_noise", "sighting_noise":
         require_range(name, getattr(config, name), 1e-4, 10)
-    return list(product(config.resamplers, config.particles))
+    return list(product(config.methods, config.particles))
 
 
 def _turned(q: jax.Array, turn: jax.Array) -> jax.Array:

@@ -40,8 +40,8 @@ class Settings(Config):
     dimension: int
     bandwidth: float | None
     normalization: str
-    observations: str
-    width: int
+    observation: str
+    hidden: int
     batch_size: int
     learning_rate: float
     decay: float
@@ -51,10 +51,10 @@ class Settings(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("normalization", self.normalization, ["symmetric", "random_walk"])
-        require_choice("observations", self.observations, OBSERVATIONS)
+        require_choice("observation", self.observation, OBSERVATIONS)
         limits = {
             "discount": (0, 0.999), "exploration": (0, 1), "dimension": (1, len(CELLS)),
-            "bandwidth": (1e-6, 1e6), "width": (1, 4096), "batch_size": (2, 4096),
+            "bandwidth": (1e-6, 1e6), "hidden": (1, 4096), "batch_size": (2, 4096),
             "learning_rate": (0, 10), "decay": (0, 1), "updates": (1, 10**6), "epochs": (1, 10**6),
         }  # fmt: skip
         for name, (low, high) in limits.items():
@@ -81,8 +81,8 @@ class State(NamedTuple):
 
 
 def _embed(config: Settings, parameters: Any, states: Any = slice(None)) -> Any:
-    observations = jnp.asarray(OBSERVATIONS[config.observations])[states]
-    return Encoder(config.width, config.dimension).apply(parameters, observations)
+    observations = jnp.asarray(OBSERVATIONS[config.observation])[states]
+    return Encoder(config.hidden, config.dimension).apply(parameters, observations)
 
 
 def _optimizer(config: Settings) -> optax.GradientTransformation:
@@ -111,8 +111,8 @@ def init(config: Settings, inputs: None) -> State:
     distances = behavior.policy_bisimulation(*chain, config.discount, successors=4).distances
     exact = behavior.laplacian_eigenmap(distances, config.dimension, **_kernel_options(config))
     key, network_key = jax.random.split(jax.random.key(config.seed))
-    encoder = Encoder(config.width, config.dimension)
-    parameters = encoder.init(network_key, OBSERVATIONS[config.observations])
+    encoder = Encoder(config.hidden, config.dimension)
+    parameters = encoder.init(network_key, OBSERVATIONS[config.observation])
     return State(key, parameters, _optimizer(config).init(parameters), values, distances, exact)
 
 

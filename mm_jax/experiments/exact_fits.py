@@ -13,9 +13,9 @@ from mm_jax.sequences import HQMM
 from mm_jax.sequences.analysis import sequence_probabilities
 
 
-@partial(jax.jit, static_argnames=("states", "rank", "restarts", "iterations"))
+@partial(jax.jit, static_argnames=("states", "rank", "restarts", "steps"))
 def nearest_hqmm(
-    key: jax.Array, law: jax.Array, *, states: int, rank: int, restarts: int, iterations: int
+    key: jax.Array, law: jax.Array, *, states: int, rank: int, restarts: int, steps: int
 ) -> tuple[HQMM, jax.Array]:
     """The real HQMM from a pure state that L-BFGS finds nearest to a table P[y_1, ..., y_t].
 
@@ -44,7 +44,7 @@ def nearest_hqmm(
         return (optax.apply_updates(matrix, change), state), (matrix, value)
 
     def descend(start: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.lax.scan(step, (start, solver.init(start)), length=iterations)[1]
+        return jax.lax.scan(step, (start, solver.init(start)), length=steps)[1]
 
     starts = jax.random.normal(key, (restarts, len(law) * rank * states, states))
     matrices, values = jax.lax.map(descend, starts)

@@ -43,7 +43,7 @@ class NoomStudy:
     states: list[int]
     length: int
     restarts: int
-    iterations: int
+    steps: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ def prepare(config: Settings) -> None:
     limits = {
         "test_sequences": most, "epochs": 10**6, "hankel_length": 4,
         "clock.train_sequences": most, "clock.spectral_sequences": most, "clock.hmm_epochs": 10**6,
-        "noom.length": 16, "noom.restarts": 64, "noom.iterations": 10**4,
+        "noom.length": 16, "noom.restarts": 64, "noom.steps": 10**4,
         "negativity.trials": 1000, "negativity.search_length": 1000,
     }  # fmt: skip
     for name, limit in limits.items():
@@ -144,7 +144,7 @@ def _noom(config: Settings, key: jax.Array, folder: RunFolder, advance: Advance)
             lambda m: sequences.predict(m, zeros, lengths=jnp.arange(own.length))[:, 0]
         )
         for states, rank in sizes:
-            effort = {"restarts": own.restarts, "iterations": own.iterations}
+            effort = {"restarts": own.restarts, "steps": own.steps}
             model, divergence = nearest_hqmm(key, law, states=states, rank=rank, **effort)
             name = "noom" if rank == 1 else "hqmm"
             noom = sequences.NOOM(model.kraus[:, 0], model.initial_state[0])

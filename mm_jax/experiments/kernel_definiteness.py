@@ -38,20 +38,20 @@ POWERS = {"laplace": 1, "gaussian": 2}
 @dataclass(frozen=True, kw_only=True)
 class Settings(Config):
     manifolds: list[str]
-    sizes: list[int]
+    counts: list[int]
     trials: int
-    rates: int
+    rate_count: int
     spd_spread: float
 
 
 def prepare(config: Settings) -> list[float]:
     """The rates to try."""
     require_list("manifolds", config.manifolds, MANIFOLDS)
-    require_list("sizes", config.sizes, range(2, 5001))
+    require_list("counts", config.counts, range(2, 5001))
     require_range("trials", config.trials, 1, 1000)
-    require_range("rates", config.rates, 2, 1000)
+    require_range("rate_count", config.rate_count, 2, 1000)
     require_range("spd_spread", config.spd_spread, 0.01, 3)
-    return np.geomspace(1e-3, 10, config.rates).tolist()
+    return np.geomspace(1e-3, 10, config.rate_count).tolist()
 
 
 def _draw(config: Settings, name: str, size: int, trial: int) -> Any:
@@ -72,7 +72,7 @@ def _threshold(manifold: Any, points: jax.Array, power: int) -> jax.Array:
 def _shares(config: Settings, name: str, rates: list[float]) -> Rows:
     """How often the Gram matrix of the smallest size has no negative eigenvalue."""
     gram, rows = jax.jit(geometry.pairwise), []
-    samples = [_draw(config, name, min(config.sizes), trial) for trial in range(config.trials)]
+    samples = [_draw(config, name, min(config.counts), trial) for trial in range(config.trials)]
     for kernel, rate in product(list(KERNELS)[: 3 if name == "spd" else None], rates):
         function = KERNELS[kernel](MANIFOLDS[name], rate)
         least = np.linalg.eigvalsh([gram(function, points) for points in samples])[:, 0]
@@ -89,12 +89,12 @@ def run(
     # An eigenvalue that is only just negative is lost in single precision.
     with jax.enable_x64(True):
         for name in config.manifolds:
-            for (kernel, power), size in product(POWERS.items(), config.sizes):
+            for (kernel, power), size in product(POWERS.items(), config.counts):
                 samples = (_draw(config, name, size, trial) for trial in range(config.trials))
                 found = [float(_threshold(MANIFOLDS[name], points, power)) for points in samples]
                 summary = {"median_rate": float(np.median(found)), "largest_rate": max(found)}
                 thresholds.append({"manifold": name, "kernel": kernel, "points": size, **summary})
-                advance(1 / len(config.manifolds) / len(POWERS) / len(config.sizes))
+                advance(1 / len(config.manifolds) / len(POWERS) / len(config.counts))
             shares += _shares(config, name, rates)
     for row in thresholds + shares:
         folder.log(**row)
@@ -120,7 +120,7 @@ def _plot(config: Settings, folder: RunFolder, thresholds: Rows, shares: Rows) -
                     if own := [r for r in rows if (r["manifold"], r["kernel"]) == (name, kernel)]:
                         axes.plot([row[x] for row in own], [row[y] for row in own], **style)
             above.set(
-                title=name, xlabel="rate", ylabel=f"share definite, {min(config.sizes)} points"
+                title=name, xlabel="rate", ylabel=f"share definite, {min(config.counts)} points"
             )
             below.set(xlabel="points", ylabel="smallest safe rate")
             logarithmic(above, "x")

@@ -45,8 +45,8 @@ class Settings(Config):
     rate: dict[str, float]
     flat_rate: dict[str, float]
     steps: int
-    epsilon: float
-    cayley_epsilon: float
+    relative_epsilon: float
+    cayley_relative_epsilon: float
 
 
 def prepare(config: Settings) -> list[tuple[str, str]]:
@@ -56,7 +56,7 @@ def prepare(config: Settings) -> list[tuple[str, str]]:
     require_list("counts", config.counts, range(1, 5001))
     require_range("data_sets", config.data_sets, 1, 1000)
     require_range("steps", config.steps, 0, 100_000)
-    for name in "epsilon", "cayley_epsilon":
+    for name in "relative_epsilon", "cayley_relative_epsilon":
         require_range(name, getattr(config, name), 1e-4, 100)
     for name in config.manifolds:
         require_range(f"points.{name}", config.points[name], 2, 5000)
@@ -94,11 +94,11 @@ def _resampler(config: Settings, name: str, method: str) -> Callable[..., list[j
         return geometry.matrix_to_quaternion(found, order="wxyz") if name == "so3" else found
 
     def transported(key: jax.Array, points: jax.Array, weights: jax.Array) -> jax.Array:
-        options: dict[str, Any] = {"power": 1, "multinomial": True, "epsilon": config.epsilon}
-        options["weighted_source"] = method == "ot_as_printed"
+        options: dict[str, Any] = {"power": 1, "multinomial": True}
+        options["weighted_source"], share = method == "ot_as_printed", config.relative_epsilon
         if method == "ot_cayley":
-            options |= {"centroid": geometry.cayley_mean, "epsilon": config.cayley_epsilon}
-        options["epsilon"] *= math.pi  # the largest cost
+            options["centroid"], share = geometry.cayley_mean, config.cayley_relative_epsilon
+        options["epsilon"] = share * math.pi  # the largest cost
         size, (key, shuffle_key) = max(most, len(points)), jax.random.split(key)
         moved = sampling.ot_resample(key, m, points, size, weights=weights, **options).points
         return jax.random.permutation(shuffle_key, moved)

@@ -29,8 +29,8 @@ WANTED = np.array([[-1, 0.2], [-0.5, 0.8], [-0.7, -0.4], [1, -0.6]])
 class Settings(Config):
     shown_powers: list[float]
     largest_power: float
-    powers: int
-    discounts: int
+    power_count: int
+    discount_count: int
     reward: float
     fruit_distance: int
     horizon: int
@@ -46,14 +46,14 @@ def prepare(config: Settings) -> np.ndarray:
     for power in config.shown_powers:
         require_range("shown_powers", power, 0.01, 20)
     require_range("largest_power", config.largest_power, 0.01, 20)
-    require_range("powers", config.powers, 2, 500)
-    require_range("discounts", config.discounts, 2, 500)
+    require_range("power_count", config.power_count, 2, 500)
+    require_range("discount_count", config.discount_count, 2, 500)
     require_range("fruit_distance", config.fruit_distance, 1, 3)
     require_range("horizon", config.horizon, config.fruit_distance, 1000)
     require_range("seekers", config.seekers, 2, 200)
     for name in "reward", "danger", "gain":
         require_range(name, getattr(config, name), 0.001, 1000)
-    return config.largest_power * np.arange(1, config.powers + 1) / config.powers
+    return config.largest_power * np.arange(1, config.power_count + 1) / config.power_count
 
 
 def _effect_of_power(config: Settings, folder: RunFolder) -> Rows:
@@ -112,7 +112,7 @@ def run(
     effect, rows = _effect_of_power(config, folder), []
     advance(0.25)
     reward, distance = config.reward, config.fruit_distance
-    discounts = (np.arange(config.discounts) + 0.5) / config.discounts
+    discounts = (np.arange(config.discount_count) + 0.5) / config.discount_count
     traps = {
         "attractor": (worlds.attractor(reward), partial(worlds.attractor_boundary, reward)),
         "pacboy": (

@@ -40,7 +40,7 @@ def test_clearance_is_to_the_links_and_not_only_the_joints():
 
 @pytest.mark.slow
 def test_rollouts_fail_where_the_closed_forms_say(results):
-    found = results("utility_centroids", "powers=10", "discounts=40", "reward=3")
+    found = results("utility_centroids", "power_count=10", "discount_count=40", "reward=3")
     for row in found["boundaries"]:
         assert 0 < row["failures"] < row["rollouts"]
         assert row["against_closed_form"] == 0
