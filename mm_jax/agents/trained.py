@@ -14,7 +14,7 @@ from jax import Array
 from PIL import Image
 
 from mm_jax.agents.networks import Networks, Parameters
-from mm_jax.io.errors import InputError, quoted, require_range
+from mm_jax.io.errors import InputError, quoted, require_range, require_seed
 from mm_jax.io.writing import check_output, replacing
 from mm_jax.simulators import Environment, EnvironmentSettings
 from mm_jax.simulators.gymnasium_tasks import imports_code
@@ -111,7 +111,7 @@ class Agent:
         if path.suffix.casefold() not in _VIDEO_FORMATS:
             raise InputError(f"{path}: a video's name must end in {', '.join(_VIDEO_FORMATS)}.")
         require_range("size", size, 8, 512)
-        require_range("seed", seed, 0, 2**31 - 1)
+        require_seed(seed)
         check_output(path)
         with self.environment(task=task) as environment:
             for reward in self._rewards(environment, seed):

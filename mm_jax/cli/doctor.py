@@ -29,6 +29,8 @@ def doctor(json: Json = False) -> None:
     errors = [
         f"{name}: {each['error']}" for name, each in found["renderers"].items() if each["error"]
     ]
+    if 0 < len(errors) < len(renderers):
+        errors.insert(0, "One renderer is enough. Why the others fail:")
     sections = [
         table(["package", "version"], found["versions"].items()),
         table(["platform", "device", "count"], [[*kind, count] for kind, count in devices.items()]),

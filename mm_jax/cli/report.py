@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from mm_jax.cli.options import Json
 from mm_jax.io.claims import require_vacant
-from mm_jax.io.errors import InputError, require_range
+from mm_jax.io.errors import InputError, require_range, require_seed
 from mm_jax.io.score_files import ScoreColumns
 from mm_jax.io.writing import strict_json
 from mm_jax.reports.documents import as_text, report_files, write_report
@@ -67,7 +67,7 @@ def report(
     require_range("--scale", scale, 1e-12, 1e12)
     require_range("--confidence", confidence, 0.5, 0.999)
     require_range("--resamples", resamples, 100, 10**5)
-    require_range("--seed", seed, 0, 2**31 - 1)
+    require_seed(seed)
     if out is not None and not report_files(out):
         require_vacant(out)
     columns = ScoreColumns(

@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from mm_jax.cli.options import Json, with_groups
-from mm_jax.io.errors import InputError, require_extra, require_range
+from mm_jax.io.errors import InputError, require_range
+from mm_jax.io.extras import require_extra
 from mm_jax.reports.terminal import say
 from mm_jax.workflows.signals import Terminated, unwinding_on_sigterm
 

@@ -11,7 +11,7 @@ from mm_jax import sequences
 from mm_jax.cli.options import FileOptions, Json, Prior, report_reading, with_groups
 from mm_jax.io import InputError, SequenceModels, load_models
 from mm_jax.io.alphabets import encode_text
-from mm_jax.io.errors import require_range
+from mm_jax.io.errors import require_range, require_seed
 from mm_jax.io.writing import check_output, strict_json, write_csv, write_text
 from mm_jax.reports.terminal import printable, say, table
 from mm_jax.sequences.controlled_models import ControlledModel
@@ -172,7 +172,7 @@ def sample(
     require_range("length", length, 1, min(room, MAX_SAMPLED // len(chosen)))
     most = MAX_SAMPLED // (len(chosen) * (length + len(start)))
     require_range("At this length, count", count, 1, min(max(most, 1), MAX_SAMPLES))
-    require_range("seed", seed, 0, 2**31 - 1)
+    require_seed(seed)
 
     draw = jax.jit(sequences.sample, static_argnames=("length", "shape"))
     texts, labels = [], []

@@ -18,7 +18,8 @@ from mm_jax.experiments.configuration import require_list
 from mm_jax.experiments.curves import Rows, mean_and_error, plot_curves
 from mm_jax.experiments.parts import in_parts
 from mm_jax.geometry import inertia_to_second_moment, second_moment_to_inertia
-from mm_jax.io.errors import InputError, require_extra, require_range
+from mm_jax.io.errors import InputError, require_range
+from mm_jax.io.extras import require_extra
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.reports.figures import panels
 from mm_jax.reports.terminal import Advance

@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import mm_jax
 from mm_jax.io import InputError
-from mm_jax.io.errors import require_choice, require_range
+from mm_jax.io.errors import require_choice, require_range, require_seed
 from mm_jax.io.writing import plain
 
 
@@ -31,7 +31,7 @@ class Config:
     preset: str
 
     def __post_init__(self) -> None:
-        require_range("seed", self.seed, 0, 2**31 - 1)
+        require_seed(self.seed)
 
 
 def config_folder() -> Path:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 import mm_jax
-from mm_jax.io.errors import InputError
+from mm_jax.io.errors import InputError, require_version
 from mm_jax.io.writing import replacing, strict_json
 
 MAX_BYTES = 2**30
@@ -86,9 +86,5 @@ def load_archive(path: Path, kind: str, version: int) -> tuple[Any, dict[str, np
     found = header.get("format_version") if isinstance(header, dict) else None
     if not isinstance(found, int) or found < 1 or header.get("format") != kind:
         raise InputError(f"{foreign} (its header is of another kind). Check the path.")
-    if found > version:
-        raise InputError(
-            f"{path}: format version {found} is newer than this release's {version}. "
-            "Upgrade mm_jax."
-        )
+    require_version(path, found, version)
     return header, arrays

@@ -4,7 +4,6 @@ import difflib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -43,20 +42,13 @@ def require_range(name: str, value: float | None, low: float, high: float) -> No
         raise InputError(f"{name} must be from {low:,} to {high:,}, not {value}.")
 
 
-# The module that each extra of the package brings.
-EXTRAS = {
-    "adroit": "gymnasium_robotics",
-    "gymnasium": "gymnasium",
-    "ray": "ray",
-    "slurm": "submitit",
-    "tensorboard": "tensorboard",
-}
+def require_seed(seed: int) -> None:
+    """Without x64, JAX would wrap a larger one around."""
+    require_range("seed", seed, 0, 2**31 - 1)
 
 
-def how_to_install(extra: str) -> str:
-    return f'In a clone of mm_jax, run: pip install ".[{extra}]"'
-
-
-def require_extra(extra: str, purpose: str) -> None:
-    if find_spec(EXTRAS[extra]) is None:
-        raise InputError(f"{purpose} needs the package {EXTRAS[extra]}. {how_to_install(extra)}")
+def require_version(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(
+            f"{path}: format version {found} is newer than this release's {newest}. Upgrade mm_jax."
+        )

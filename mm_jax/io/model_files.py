@@ -1,6 +1,5 @@
 """Sequence models on disk, with their alphabet and labels."""
 
-import math
 import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from mm_jax.io.alphabets import KINDS, Alphabet
 from mm_jax.io.archives import load_archive, save_archive
 from mm_jax.io.errors import InputError
+from mm_jax.io.model_checks import check_model, require
 from mm_jax.sequences import (
     HMM,
     HQMM,
@@ -30,12 +30,7 @@ from mm_jax.sequences import (
 )
 from mm_jax.sequences.forms import RANKS
 from mm_jax.sequences.models import (
-    GeneralModel,
-    QuantumModel,
-    RankOneModel,
     SequenceModel,
-    StandardModel,
-    channel_count,
     position_count,
     symbol_count,
 )
@@ -56,7 +51,6 @@ MODEL_KINDS: dict[str, Any] = {
     "controlled_hqmm": ControlledHQMM,
     "qomdp": QOMDP,
 }
-_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -76,75 +70,22 @@ class SequenceModels:
     counts: tuple[int, ...] | None = None
 
 
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
-def _close(array: np.ndarray, target: Any) -> bool:
-    return bool(np.allclose(array, target, rtol=0, atol=_TOLERANCE))
-
-
-def _check_density(state: np.ndarray) -> None:
-    hermitian = _close(state, state.conj().T) and _close(np.trace(state), 1)
-    positive = hermitian and np.linalg.eigvalsh(state).min() > -_TOLERANCE
-    _require(positive, "the initial state is not a density matrix")
-
-
-def _check_liouville(operators: np.ndarray, initial: np.ndarray) -> None:
-    size = math.isqrt(len(initial))
-    _require(size**2 == len(initial), "the arrays' shapes disagree")
-    choi = operators.reshape(-1, size, size, size, size).swapaxes(1, 4).reshape(operators.shape)
-    positive = _close(choi, choi.conj().mT) and np.linalg.eigvalsh(choi).min() > -_TOLERANCE
-    _require(positive, "a map is not completely positive")
-    trace = np.eye(size).ravel()
-    _require(_close(trace @ operators.sum(axis=0), trace), "the maps do not preserve the trace")
-    _check_density(initial.reshape(size, size))
-
-
-def _check_model(model: SequenceModel) -> None:
-    operators, initial, *others = arrays = [np.asarray(array) for array in model]
-    ranks = tuple(array.ndim for array in arrays)
-    _require(ranks == RANKS[type(model)], "an array has the wrong rank")
-    size = len(initial)
-    sizes = {*operators.shape[-2:], *(each for array in arrays[1:] for each in array.shape)}
-    _require(operators.size and sizes == {size}, "the arrays' shapes disagree")
-    kinds = "f" if isinstance(model, StandardModel | FlooredOOM) else "fc"
-    for array in arrays:
-        _require(array.dtype.kind in kinds and np.isfinite(array).all(), "an entry is not a number")
-    if isinstance(model, LiouvilleHQMM):
-        _check_liouville(operators, initial)
-    elif isinstance(model, QuantumModel | RankOneModel):
-        stack = operators.reshape(channel_count(model) or 1, -1, size)
-        _require(_close(stack.conj().mT @ stack, np.eye(size)), "sum K^H K is not the identity")
-        _check_density(np.outer(initial, initial.conj()) if initial.ndim == 1 else initial)
-    else:
-        functional = others[0].conj() if isinstance(model, GeneralModel) else np.ones(size)
-        drift = functional @ operators.sum(axis=-3) - functional
-        total = _close(functional @ initial, 1) and _close(drift / np.abs(functional).max(), 0)
-        _require(total, "the probabilities do not add up to 1")
-        if isinstance(model, HMM | POMDP):
-            _require(min(operators.min(), initial.min()) >= 0, "a probability is negative")
-        if isinstance(model, FlooredOOM):
-            _require(0 <= others[0] <= 1, "the floor is not from 0 to 1")
-
-
 def _check(saved: SequenceModels) -> None:
     alphabet, count = saved.alphabet, len(saved.models)
     labels = saved.labels or ("",)
     words = (*alphabet.symbols, *alphabet.missing, alphabet.separator, *labels)
-    _require(all(isinstance(word, str) for word in words), "a symbol or a label is not text")
+    require(all(isinstance(word, str) for word in words), "a symbol or a label is not text")
     distinct = len(set(alphabet.symbols)) == len(alphabet.symbols)
-    _require(distinct and alphabet.kind in KINDS, "the alphabet repeats a symbol or is unknown")
-    _require(len(set(labels)) == len(labels) == count, "each model needs a label of its own")
+    require(distinct and alphabet.kind in KINDS, "the alphabet repeats a symbol or is unknown")
+    require(len(set(labels)) == len(labels) == count, "each model needs a label of its own")
     counts = saved.counts or (1,) * count
     counted = len(counts) == count and all(int(each) == each > 0 for each in counts)
-    _require(counted, "each model needs one positive count")
+    require(counted, "each model needs one positive count")
     for model in saved.models:
-        _require(type(model) in RANKS, f"a {type(model).__name__} is not a sequence model")
-        _check_model(model)
-        _require(symbol_count(model) == len(alphabet.symbols), "the alphabet has the wrong size")
-    _require(len(set(map(position_count, saved.models))) == 1, "the models' positions differ")
+        require(type(model) in RANKS, f"a {type(model).__name__} is not a sequence model")
+        check_model(model)
+        require(symbol_count(model) == len(alphabet.symbols), "the alphabet has the wrong size")
+    require(len(set(map(position_count, saved.models))) == 1, "the models' positions differ")
 
 
 def save_models(path: str | Path, saved: SequenceModels) -> None:

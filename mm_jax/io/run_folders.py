@@ -18,7 +18,7 @@ import yaml
 import mm_jax
 from mm_jax.io.archives import DamagedArchiveError
 from mm_jax.io.checkpoints import load_checkpoint, save_checkpoint
-from mm_jax.io.errors import InputError, place
+from mm_jax.io.errors import InputError, place, require_version
 from mm_jax.io.reading import read_bytes, text_lines
 from mm_jax.io.writing import PARTIAL, plain, strict_json, write_text
 
@@ -54,11 +54,8 @@ def _mapping(where: str, text: str | bytes, parse: Callable[[Any], Any]) -> dict
 def read_record(path: Path, newest: int, **kinds: type) -> dict[str, Any]:
     """A JSON file of ours, if it is no newer than this release and has keys of these types."""
     record = _mapping(str(path), read_bytes(path), json.loads)
-    found = record.get("format_version")
-    if isinstance(found, int) and found > newest:
-        raise InputError(
-            f"{path}: format version {found} is newer than this release's {newest}. Upgrade mm_jax."
-        )
+    if isinstance(found := record.get("format_version"), int):
+        require_version(path, found, newest)
     for key, kind in {"format_version": int, **kinds}.items():
         if not isinstance(record.get(key), kind):
             raise InputError(f"{path}: has no {key}, so mm-jax did not write it. Check the path.")

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mm_jax.io.errors import InputError, quoted, require_extra
+from mm_jax.io.errors import InputError, quoted
+from mm_jax.io.extras import require_extra
 from mm_jax.simulators.distractors import Distractor
 from mm_jax.simulators.renderers import working_renderer
 from mm_jax.simulators.settings import EnvironmentSettings

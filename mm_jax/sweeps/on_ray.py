@@ -15,7 +15,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from mm_jax.io import InputError
-from mm_jax.io.errors import require_extra
+from mm_jax.io.extras import require_extra
 from mm_jax.reports.terminal import Advance, say
 from mm_jax.sweeps.launching import Endings, Launch, LaunchOptions
 from mm_jax.sweeps.worker import Batch, gpu_environment, work

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mm_jax.io import InputError
-from mm_jax.io.errors import require_extra
+from mm_jax.io.extras import require_extra
 from mm_jax.reports.terminal import Advance, say
 from mm_jax.sweeps.launching import Endings, Launch, LaunchOptions, minutes
 from mm_jax.sweeps.worker import Batch, gpu_environment, work

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import mm_jax
-from mm_jax.io.errors import EXTRAS, how_to_install
+from mm_jax.io.extras import EXTRAS, how_to_install
 from mm_jax.simulators.renderers import REMEDIES, renderer_fault
 
 _PACKAGES = (

@@ -14,7 +14,7 @@ import numpy as np
 
 from mm_jax import sequences
 from mm_jax.io import InputError, SequenceData, SequenceModels
-from mm_jax.io.errors import require_range
+from mm_jax.io.errors import require_range, require_seed
 from mm_jax.reports.terminal import Advance, unwatched
 from mm_jax.sequences import MISSING, Batch, Learner, pack
 from mm_jax.sequences.batches import PADDING, layout

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from mm_jax.geometry import SPD, UnitQuaternions, pairwise
-from mm_jax.io.errors import InputError, require_range
+from mm_jax.io.errors import InputError, require_range, require_seed
 from mm_jax.measures import geodesic_kernel, median_heuristic, smallest_definite_rate
 from mm_jax.measures.tiles import kernel_sums
 from mm_jax.reports.terminal import Advance, unwatched
@@ -38,7 +38,7 @@ class HerdOptions:
 
     def __post_init__(self) -> None:
         require_range("-n", self.n, 1, 2000 if self.optimal_weights else 10_000)
-        require_range("--seed", self.seed, 0, 2**31 - 1)
+        require_seed(self.seed)
         require_range("--steps", self.steps, 0, 100_000)
         if self.rate is not None and not 0 < self.rate < math.inf:
             raise InputError(f"--rate must be a positive number, not {self.rate}.")

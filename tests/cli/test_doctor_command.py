@@ -1,10 +1,13 @@
 import json
 import os
+import sys
+import tomllib
+from pathlib import Path
 
 import jax
 import pytest
 
-from mm_jax.io import errors
+from mm_jax.io import extras
 from mm_jax.simulators.renderers import renderer_fault
 from mm_jax.workflows import diagnosis
 
@@ -38,8 +41,9 @@ def test_each_fault_comes_with_its_remedy(command, stand_in, monkeypatch):
     monkeypatch.setattr(diagnosis, "EXTRAS", {"ray": "not-installed"})
     status, out, _ = command("doctor")
     assert status == 0
-    cues = "no libEGL", "apt install libegl1", "osmesa    works", "status -9", '".[ray]"', "abacus"
+    cues = "no libEGL", "apt install libegl1", "osmesa    works", "status -9", "ray>=", "abacus"
     assert [cue for cue in cues if cue not in out] == []
+    assert "One renderer is enough" in out
 
 
 def test_a_renderer_that_hangs_is_given_up(stand_in):
@@ -49,7 +53,14 @@ def test_a_renderer_that_hangs_is_given_up(stand_in):
 
 @pytest.mark.parametrize("flags", ["--tensorboard", "-m --launcher=ray", "-m --launcher=slurm"])
 def test_a_missing_extra_is_named_before_a_folder_is_made(command, monkeypatch, tmp_path, flags):
-    monkeypatch.setattr(errors, "find_spec", lambda name: None)
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
     status, _, err = command("run", "hqmm_training", *flags.split(), "--out", tmp_path / "run")
     assert (status, list(tmp_path.iterdir())) == (2, [])
-    assert "pip install" in err
+    assert sys.executable in err.partition("-m pip install")[0]
+
+
+def test_remedies_name_what_the_extras_require():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    declared = project["optional-dependencies"]
+    del declared["dev"]
+    assert declared == {name: [each] for name, each in extras.REQUIREMENTS.items()}
