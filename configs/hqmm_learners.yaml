@@ -16,11 +16,11 @@ data:
 generator: hmm
 sizes: [[2, 1], [5, 3]] # [states, rank]
 learners: [polar, rosm_wen_yin, rosm_jiang_dai, rosm_qr, rosm_polar, givens]
-starts: 3
+starts: 3 # each is scored, where the best of several restarts would be
 epochs: 40
 givens_epochs: 8
 batch_size: 30
 step_size: 0.75
 decay: 0.92
-tuned: {} # "GENERATOR_STATES_RANK": [step_size, decay]
+tuned: {} # "GENERATOR_STATES_RANK": [step_size, decay], which overrule those keys
 fractions: [0.8, 0.9, 0.95, 1.0] # of ROSM's final DA, for the speed-up

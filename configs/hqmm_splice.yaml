@@ -22,7 +22,7 @@ training:
   step_size: 0.8 # this and the rest are for rosm
   decay: 0.9
   batch_size: 200
-  tuned: {} # "splice_STATES_RANK": [step_size, decay]
+  tuned: {} # "splice_STATES_RANK": [step_size, decay], which overrule those keys
   hmm_epochs: 200
   hmm_patience: 15
   hmm_restarts: 5

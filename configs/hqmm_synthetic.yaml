@@ -35,7 +35,7 @@ training:
   step_size: 0.75 # this and the rest are for rosm
   decay: 0.92
   batch_size: 20
-  tuned: {} # "GENERATOR_STATES_RANK": [step_size, decay]
+  tuned: {} # "GENERATOR_STATES_RANK": [step_size, decay], which overrule those keys
   hmm_epochs: 120
   hmm_patience: 10
   hmm_restarts: 5

@@ -51,11 +51,11 @@ def require_list(name: str, values: list[Any], allowed: Iterable[str] | range) -
         raise InputError(f"{name} must list one entry or more, each once, not {values}.")
 
 
-def _keys(tree: Any, prefix: str = "") -> Iterator[str]:
+def _entries(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        yield f"{prefix}{key}"
+        yield f"{prefix}{key}", value
         if isinstance(value, dict):
-            yield from _keys(value, f"{prefix}{key}.")
+            yield from _entries(value, f"{prefix}{key}.")
 
 
 @cache
@@ -129,7 +129,8 @@ def _values(name: str, overrides: list[str]) -> Any:
         parsed = parse_override(override)
         key = parsed.key_or_group
         if parsed.is_sweep_override():
-            raise InputError(f"{override} gives several values. Add --multirun to run them all.")
+            given = override.lstrip("+")
+            raise InputError(f"{given} gives several values. Add --multirun to run them all.")
         others = (parse_override(each).key_or_group for each in overrides if each != override)
         is_alone = not any(f"{key}.".startswith(f"{other}.") for other in others)
         if isinstance(parsed.value(), int | float) and is_alone and not override.startswith("+"):
@@ -145,15 +146,25 @@ def _values(name: str, overrides: list[str]) -> Any:
 
 
 def load(name: str, schema: type[Config], overrides: Sequence[str]) -> Any:
-    """Compose an experiment's config, refusing unknown keys and values of the wrong type."""
-    keys, paths = list(_keys(_compose(name))), path_keys(schema)
+    """Compose an experiment's config, refusing unknown keys and values of the wrong type.
+
+    A key whose default is {} is a table. Its entries need no +, and a new one replaces the old.
+    """
+    defaults, paths = dict(_entries(_compose(name))), path_keys(schema)
+    tables = [key for key, value in defaults.items() if value == {}]
     literal, parsed = {}, []
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
             raise InputError(f"{override!r} is not a setting. Write KEY=VALUE, such as seed=1.")
+        if key in tables:
+            parsed += [f"~{key}", f"+{override}"]
+            continue
+        if key.rpartition(".")[0] in tables:
+            parsed.append(f"++{override}")
+            continue
         if not key.startswith("+"):
-            require_choice("key", key, keys)
+            require_choice("key", key, defaults)
         if key == "preset":
             require_choice("preset", value, _presets(name))
         if key in paths:

@@ -19,6 +19,7 @@ from mm_jax.experiments.sequence_protocol import (
     SyntheticData,
     draw_splits,
     require_pairs,
+    require_tuned,
 )
 from mm_jax.geometry.stiefel import RETRACTIONS
 from mm_jax.io import InputError
@@ -63,7 +64,7 @@ def prepare(config: Settings) -> dict[Size, dict[str, Learner]]:
     """The learners to compare at each size."""
     require_choice("generator", config.generator, GENERATORS)
     require_pairs("sizes", config.sizes, "[states, rank]")
-    require_pairs("tuned", config.tuned.values(), "[step_size, decay]")
+    require_tuned("tuned", config.tuned)
     for name in "starts", "epochs", "givens_epochs":
         require_range(name, getattr(config, name), 1, 10**5)
     if not (config.sizes and config.learners):

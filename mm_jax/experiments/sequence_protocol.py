@@ -1,5 +1,6 @@
 """What the sequence experiments share: the synthetic data, and the settings of training."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mm_jax.io import Alphabet, InputError, SequenceModels, save_models
-from mm_jax.io.errors import require_range
+from mm_jax.io.errors import require_choice, require_range
 from mm_jax.io.run_folders import RunFolder
 from mm_jax.sequences import Batch, as_batch, description_accuracy, pack, processes, sample
 from mm_jax.sequences.models import SequenceModel, symbol_count
@@ -33,6 +34,15 @@ def require_pairs(name: str, pairs: Iterable[Sequence[Any]], meaning: str) -> No
         raise InputError(f"Each entry of {name} must be a pair, {meaning}.")
 
 
+def require_tuned(name: str, table: dict[str, list[float]]) -> None:
+    """An entry that names no model would be passed over in silence."""
+    require_pairs(name, table.values(), "[step_size, decay]")
+    for entry in table:
+        if not (match := re.fullmatch(r"(.+)_[1-9]\d*_[1-9]\d*", entry)):
+            raise InputError(f"{name}.{entry} must be named DATA_STATES_RANK, as hmm_5_3 is.")
+        require_choice(f"data in {name}", match[1], [*GENERATORS, "splice"])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Training:
     """How an experiment fits its HQMMs and its HMMs."""
@@ -50,7 +60,7 @@ class Training:
     hmm_restarts: int
 
     def __post_init__(self) -> None:
-        require_pairs("training.tuned", self.tuned.values(), "[step_size, decay]")
+        require_tuned("training.tuned", self.tuned)
 
     def hqmm(self, data: str, states: int, rank: int, **more: Any) -> FitOptions:
         step_size, decay = self.tuned.get(f"{data}_{states}_{rank}", (self.step_size, self.decay))

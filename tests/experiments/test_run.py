@@ -82,6 +82,18 @@ def test_thesis_preset_uses_table_12_1():
     assert (other.step_size, other.decay) == (0.75, 0.92)
 
 
+@pytest.mark.parametrize("preset", ["default", "study"])
+def test_a_table_takes_an_entry_or_is_replaced(preset):
+    def scales(*overrides):
+        config = catalogue.find("pixel_control").configure([f"preset={preset}", *overrides])
+        return config.sac.learning_rate_scales
+
+    assert scales("sac.learning_rate_scales.rap=0.7") == scales() | {"rap": 0.7}
+    assert scales("sac.learning_rate_scales={rap: 0.7}") == {"rap": 0.7}
+    assert scales("sac.learning_rate_scales={}") == {}
+    assert scales("sac.learning_rate_scales={}", "sac.learning_rate_scales.dbc=2") == {"dbc": 2}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -99,6 +111,9 @@ def test_thesis_preset_uses_table_12_1():
         ("hqmm_synthetic hqmm_sizes.hmm=[[2]]", "pair"),
         ("hqmm_synthetic hqmm_sizes.hmm=[2,1]", "hqmm_sizes"),
         ("hqmm_synthetic data.burn_in=300", "burn_in must be"),
+        ("hqmm_synthetic training.tuned.hmmm_5_3=[1,1]", "Did you mean hmm?"),
+        ("hqmm_learners tuned.hmm=[1,1]", "DATA_STATES_RANK"),
+        ("hqmm_learners tuned=3", "tuned"),
         ("hqmm_learners learners=[adam]", "Unknown learner"),
         ("resampling methods=[herdin]", "Did you mean herding?"),
         ("resampling counts=[]", "one entry or more"),
