@@ -133,6 +133,8 @@ def ksme_target(
         >>> print(ksme_target([0, 1], [[1], [3]], 0.5)[0])
         [1.5 2. ]
     """
+    if bandwidth is not None and not gaussian:
+        raise ValueError("An inner product has no bandwidth. Pass gaussian=True, or leave it out.")
     rewards, following = as_batch(rewards, next_embeddings)
     if gaussian:
         later = gaussian_affinity(pairwise(l2_distance, following), bandwidth=bandwidth)

@@ -151,6 +151,8 @@ def herd(
     _check_result_fits(data, options, out)
     for note in data.notes():
         say(note)
+    if options.select and options.steps is not None:
+        say("Warning: --steps has no effect with --select, which moves no point.")
     largest = max(map(len, data.groups.values()))
     with progress_bar("Herding") as advance:
         summaries = {

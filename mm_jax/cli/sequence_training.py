@@ -70,6 +70,11 @@ class FitFlags(FitOptions):
     ] = FitOptions.floor
 
 
+def _warn_of_idle(options: FitOptions) -> None:
+    for name in options.idle():
+        say(f"Warning: --{name.replace('_', '-')} has no effect on this model and learner.")
+
+
 @with_groups
 def fit(
     files: Files,
@@ -87,6 +92,7 @@ def fit(
     check_output(out, [split_label(file)[1] for file in files])
     data = reading.read(files, alphabet)
     report_reading(data)
+    _warn_of_idle(options)
     with progress_bar("Fitting") as advance:
         [(saved, results)] = fit_each([data], options, advance)
     save_models(out, saved)
@@ -103,6 +109,8 @@ def fit(
         print(strict_json({"out": out, "alphabet": vars(saved.alphabet), "models": models}))
     else:
         print(table(header, rows))
+        if any(not result.converged and result.epochs < options.epochs for result in results):
+            say("A model that stops early has stopped gaining, and need not have converged.")
         say(f"Wrote {out}")
 
 
@@ -123,6 +131,7 @@ def evaluate(
     """
     data = reading.read(files, alphabet)
     report_reading(data)
+    _warn_of_idle(options)
     with progress_bar("Cross-validating") as advance:
         result = cross_validate(data, options, folds=folds, prior=prior, advance=advance)
     if json:

@@ -60,6 +60,8 @@ def _narrowed(values: Any) -> Array:
 
 def as_indices(name: str, values: ArrayLike) -> Array:
     """Symbols or actions [..., time] in 32 bits."""
+    if isinstance(values, AnyBatch):
+        raise TypeError(f"{name} must be an array, not a Batch. Pad the rows, and pass lengths=.")
     values = _narrowed(values)
     if values.ndim == 0 or (values.size and not jnp.issubdtype(values.dtype, jnp.integer)):
         raise ValueError(f"{name} must be integers [..., time], got {jax.typeof(values)}.")

@@ -34,11 +34,19 @@ MAX_POSITIONS = 10_000
 MAX_ENTRIES = 2**23
 MAX_HELD = 2**28
 LIMITS: dict[str, tuple[float, float]] = {
-    "states": (1, 64), "rank": (1, 64), "seed": (0, 2**31 - 1), "restarts": (1, 64),
+    "states": (1, 64), "rank": (1, 64), "restarts": (1, 64),
     "epochs": (1, 10**6), "patience": (1, 10**6), "validation": (0, 0.5), "window": (2, 100_000),
     "pseudocount": (0, 10**6), "pooling": (0, 10**6), "step_size": (1e-6, 100), "decay": (0, 1),
     "batch_size": (1, 10**6), "context": (1, 11), "floor": (0, 1),
 }  # fmt: skip
+_READ_BY = {
+    **dict.fromkeys(["restarts", "epochs", "patience"], ("polar", "rosm", "hmm")),
+    **dict.fromkeys(["rank", "learner"], ("polar", "rosm")),
+    **dict.fromkeys(["step_size", "decay", "batch_size"], ("rosm",)),
+    **dict.fromkeys(["context", "floor"], ("spectral",)),
+    "pseudocount": ("polar", "hmm"),
+    "pooling": ("polar",),
+}
 # With fewer pieces to hold out, they would choose the epoch by chance.
 _FEWEST_HELD_OUT = 5
 
@@ -67,10 +75,18 @@ class FitOptions:
     floor: float = 0.01
 
     def __post_init__(self) -> None:
+        require_seed(self.seed)
         for name, (low, high) in (LIMITS | {"burn_in": (0, self.window - 1)}).items():
             require_range(name.replace("_", "-"), getattr(self, name), low, high)
         if self.learner not in ("polar", "rosm"):
             raise InputError(f"learner must be polar or rosm, not {self.learner!r}.")
+
+    def idle(self) -> list[str]:
+        """The options that were changed, though the model and its learner do not read them."""
+        method = self.model if self.model in ("hmm", "spectral") else self.learner
+        unread = {name for name, methods in _READ_BY.items() if method not in methods}
+        unread.add("window" if self.model == "positional" else "pooling")
+        return sorted(name for name in unread if getattr(self, name) != getattr(FitOptions, name))
 
 
 class _Job(NamedTuple):

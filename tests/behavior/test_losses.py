@@ -163,3 +163,8 @@ def test_the_default_bandwidth_and_the_batch_norm_are_scale_free():
 def test_projection_shortens_only_long_embeddings():
     found = behavior.project_to_ball(jnp.array([[0.0, 0], [0.3, 0.4], [6, 8]]), 1.0)
     np.testing.assert_allclose(found, [[0, 0], [0.3, 0.4], [0.6, 0.8]], rtol=1e-6)
+
+
+def test_an_inner_product_refuses_a_bandwidth():
+    with pytest.raises(ValueError, match="gaussian=True"):
+        behavior.ksme_target(REWARDS, NEXT, 0.9, bandwidth=1.0)

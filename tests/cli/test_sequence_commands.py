@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from mm_jax.io import Alphabet, SequenceModels, load_models, save_models
 from mm_jax.sequences import FlooredOOM, log_likelihood, processes, sample
+from mm_jax.workflows.fitting import FitOptions
 from oracles import probability
 
 
@@ -159,3 +160,24 @@ def test_help_has_an_example(command, name):
 def test_splice_accuracy(answer, data_file, model, floor):
     path = data_file("sequences/splice.data")
     assert answer("evaluate", path, "--states=4", "--rank=2", "--model", model)["accuracy"] >= floor
+
+
+@pytest.mark.parametrize(
+    ("options", "idle"),
+    [
+        ({"step_size": 1.0, "pooling": 3.0, "rank": 3, "window": 50}, ["pooling", "step_size"]),
+        ({"learner": "rosm", "step_size": 1.0, "pseudocount": 2.0}, ["pseudocount"]),
+        ({"model": "positional", "pooling": 3.0, "window": 50}, ["window"]),
+        ({"model": "hmm", "rank": 3, "pseudocount": 2.0, "context": 2}, ["context", "rank"]),
+        ({"model": "spectral", "epochs": 3, "floor": 0.1, "states": 2}, ["epochs"]),
+    ],
+)
+def test_options_that_a_model_does_not_read(options, idle):
+    assert FitOptions(**options).idle() == idle
+
+
+def test_an_idle_option_brings_a_warning(command):
+    flags = "--out=m.npz", "--model=spectral", "--step-size=2"
+    status, _, err = command("sequences", "fit", "at.fa", *flags)
+    assert status == 0
+    assert "--step-size has no effect" in err

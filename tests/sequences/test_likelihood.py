@@ -251,3 +251,9 @@ def test_packed_and_chunked_totals_equal_separate_ones(positions, budget, x64, m
     found = jax.jit(objectives.mean_log_likelihood_and_gradient)(model, batch, 1)
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-11), found, expected)
     assert batch.symbols.size < 1.5 * lengths.sum()
+
+
+@pytest.mark.parametrize("function", [log_likelihood, description_accuracy, sequences.predict])
+def test_a_batch_is_not_taken_for_symbols(function):
+    with pytest.raises(TypeError, match="Batch"):
+        function(processes.synthetic_hmm(), pack([[0, 1, 2, 3], [1, 2], [3]]))
