@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,17 @@ def _run_curves(runs: list[Run], columns: ScoreColumns) -> list[Curve]:
         steps, returns = mean_by_step(*np.array(pairs, float).T)
         curves.append(Curve(*labels, run.folder.path, None if step == "none" else steps, returns))
     return curves
+
+
+def _known_to(run: Run, columns: ScoreColumns) -> ScoreColumns:
+    """Beside CSV files, a column that the runs do not have is meant for the files alone."""
+    logged = {name for row in run.folder.metrics() for name in row}
+    known = {"agent": run.config, "task": run.config, "step": logged, "score": logged}
+    chosen = {role: getattr(columns, role) for role in known}
+    absent = [role for role, name in chosen.items() if name not in [None, "none", *known[role]]]
+    for role in absent:
+        say(f"{run.experiment} has no {chosen[role]}, so --{role}-column is for the files alone.")
+    return replace(columns, **dict.fromkeys(absent))
 
 
 def _identity(curve: Curve) -> tuple[Any, ...]:
@@ -118,19 +130,20 @@ def build_report(
 ) -> Report:
     report = Report()
     runs, files = find_sources(sources, report.warnings)
-    curves = _file_curves(files, columns, report.warnings)
+    curves, unit = _file_curves(files, columns, report.warnings), "simulator steps"
     for name in dict.fromkeys(run.experiment for run in runs):
         own = [run for run in runs if run.experiment == name]
-        if found := _run_curves(own, columns):
+        chosen_columns = _known_to(own[0], columns) if files else columns
+        if found := _run_curves(own, chosen_columns):
             curves += found
+            # A metric that the user chose may be logged against epochs or rounds.
+            unit = unit if chosen_columns.score in (None, RETURN) else "steps"
         else:
             add_experiment(report, own, options.confidence, out)
     if curves:
         for task in tasks:
             require_choice("task", task, sorted({curve.task for curve in curves}))
         chosen = [curve for curve in curves if not tasks or curve.task in tasks]
-        # A metric that the user chose may be logged against epochs or rounds.
-        unit = "steps" if runs and columns.score not in (None, RETURN) else "simulator steps"
         add_scores(report, _merged(chosen, report.warnings), options, unit, out)
     elif columns.score or options.at is not None or tasks:
         names = sorted({name for row in runs[0].folder.metrics() for name in row})

@@ -308,3 +308,13 @@ def test_a_named_source_may_start_at_the_home_folder(report, tmp_path, monkeypat
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     write(HEADER + rows(), "home/scores.csv")
     assert task_means(report("mine=~/scores.csv"), "mine") == pytest.approx([520, 620])
+
+
+def test_a_column_that_only_the_files_have_leaves_the_runs_in(report, with_toys, command):
+    command("run", "walk", "--out=run")
+    alone = task_means(report("run", "--at=200"), "walker")
+    write("who,task,seed,when,perf\n" + rows())
+    flags = "--agent-column=who", "--step-column=4", "--score-column=perf", "--at=200"
+    found = report("scores.csv", "run", *flags)
+    assert task_means(found, "walker") == alone
+    assert task_means(found, "a") == pytest.approx([520, 620])
