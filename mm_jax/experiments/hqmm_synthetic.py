@@ -104,4 +104,4 @@ def _plot(folder: RunFolder, rows: list[dict[str, Any]]) -> None:
             own = [row for row in rows if row["generator"] == name]
             axes.axhline(own[0]["true_da"], color="black", linestyle="--", label="true model")
             plot_by_rank(axes, own, "test_da", "test_da_std")
-            axes.set(title=name, ylabel="test DA")
+            axes.set(title=name, ylabel="test description accuracy (DA)")

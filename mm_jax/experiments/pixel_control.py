@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from rich import filesize
 
 from mm_jax.agents import Agent
 from mm_jax.agents.agent_files import FILE_NAME, save_agent
@@ -140,8 +141,8 @@ def connect(config: Settings, recipe: Recipe) -> Iterator[Session]:
         trainer = Trainer(learner, training, schedule)
         require_room(config.replay_capacity, trainer.slot_bytes)
         trainer.rehearse()
-        size = config.replay_capacity * trainer.slot_bytes / 1e9
-        say(f"The replay, and each checkpoint of it, takes {size:.3g} GB.")
+        size = filesize.decimal(config.replay_capacity * trainer.slot_bytes)
+        say(f"The replay, and each checkpoint of it, takes {size}.")
         yield Session(trainer, learner.losses.networks, evaluation)
 
 

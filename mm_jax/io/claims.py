@@ -24,7 +24,7 @@ def require_vacant(folder: Path) -> None:
     if any(
         name != _LOCK and not (name.startswith(".") and name.endswith(PARTIAL)) for name in names
     ):
-        raise InputError(f"{folder}: is not empty. Choose another --out, or remove it.")
+        raise InputError(f"{folder}: is not empty. Give --out a new folder.")
 
 
 def allow_many_claims() -> None:

@@ -20,7 +20,7 @@ _ENTRY = re.compile(r"(.*?)(\d+)[\W_]+(\d+)\]?|(\D*)(\d)(\d)|(.*)([xyz])([xyz])"
 _IDENTIFIER = re.compile(r"#?|unnamed: \d+|(.*[\W_])?(id|index)")
 _WANTED = {
     "sphere": "latitude and longitude, in that order, or the coordinates of a unit vector",
-    "rotation": "the 4 columns of a quaternion or the 9 of a rotation matrix",
+    "rotation": "the 4 columns of a quaternion, with --order, or the 9 of a rotation matrix",
     "spd": "the d x d entries of a matrix, row by row",
     "euclidean": "the coordinates",
 }

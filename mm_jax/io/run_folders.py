@@ -91,6 +91,10 @@ class RunFolder:
     def finished(self) -> bool:
         return os.path.isfile(self.path / "summary.json")  # noqa: PTH113
 
+    @property
+    def has_checkpoint(self) -> bool:
+        return bool(self._checkpoints())
+
     def config(self) -> dict[str, Any]:
         path = self.path / "config.yaml"
         return _mapping(str(path), read_bytes(path), lambda text: yaml.load(text, _PlainLoader))
@@ -128,13 +132,13 @@ class RunFolder:
         self.forget_failure()
         write_text(self.path / "config.yaml", to_yaml(config))
         self._metrics.touch()
-        if not self._checkpoints():
+        if not self.has_checkpoint:
             os.truncate(self._metrics, 0)
 
     def _rewind(self, metrics_bytes: int) -> None:
         if self._extension:
             (config, budget), self._extension = self._extension, None
-            if not self._checkpoints():
+            if not self.has_checkpoint:
                 warnings.warn(f"{self.path} has no checkpoint, so it starts again.", stacklevel=1)
             (self.path / "summary.json").replace(self.path / f"summary_at_{budget}.json")
             self.begin(config)

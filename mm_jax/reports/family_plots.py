@@ -15,10 +15,13 @@ _NAMES = {"hmm": "HMM", "hqmm": "HQMM", "noom": "NOOM", "spectral": "spectral OO
 _RESOLVED = 1e-17
 
 
-def _plot_predictions(axes: Axes, curves: Mapping[str, Any], truth: Any) -> None:
+def _plot_predictions(
+    axes: Axes, curves: Mapping[str, Any], truth: Any, colours: Sequence[Any]
+) -> None:
     axes.plot(truth, color="black", linewidth=5, alpha=0.2, label="true model")
     for index, (name, curve) in enumerate(curves.items()):
-        axes.plot(curve, marker="osD^v<>"[index % 7], ms=4, mfc="none", linewidth=1, label=name)
+        style: Any = {"marker": "osD^v<>"[index % 7], "color": colours[index]}
+        axes.plot(curve, ms=4, mfc="none", linewidth=1, label=name, **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
@@ -26,6 +29,16 @@ def _plot_predictions(axes: Axes, curves: Mapping[str, Any], truth: Any) -> None
 def _by_size(rows: Rows, curves: Sequence[Any]) -> dict[str, Any]:
     names = (f"{_NAMES[row['model']]}, {row['states']}" for row in rows)
     return dict(zip(names, curves, strict=True))
+
+
+def _shades(rows: Rows) -> list[Any]:
+    """Each kind of model has one colour in every panel, which is paler for fewer states."""
+    shades = []
+    for row in rows:
+        sizes = sorted(other["states"] for other in rows if other["model"] == row["model"])
+        depth = (sizes.index(row["states"]) + 1) / len(sizes)
+        shades.append((f"C{list(_NAMES).index(row['model'])}", 0.1 + 0.9 * depth))
+    return shades
 
 
 def _plot_by_model(axes: Axes, rows: Rows, x: str, y: str, least: float = -np.inf) -> None:
@@ -41,8 +54,8 @@ def plot_clock(path: Path, rows: Rows, curves: Sequence[Any], truth: Any) -> Non
     with panels(path, 2, scale=1.25, height=3.6) as (left, right):
         _plot_by_model(left, rows, "states", "gap")
         left.axhline(0, color="black", linewidth=0.5)
-        left.set(ylabel="true DA - test DA", xticks=sorted({row["states"] for row in rows}))
-        _plot_predictions(right, _by_size(rows, curves), truth)
+        left.set(ylabel="description accuracy lost", xticks=sorted({row["states"] for row in rows}))
+        _plot_predictions(right, _by_size(rows, curves), truth, _shades(rows))
         right.set(xlabel="zeros since a 1", ylabel="chance of another 0")
 
 
@@ -53,7 +66,7 @@ def plot_nooms(path: Path, rows: Rows, curves: Sequence[Any], truth: Any) -> Non
         left.set(
             ylabel="divergence for each symbol", xticks=sorted({row["states"] for row in rows})
         )
-        _plot_predictions(right, _by_size(rows, curves), truth)
+        _plot_predictions(right, _by_size(rows, curves), truth, _shades(rows))
         right.set(xlabel="zeros from the start", ylabel="chance of another 0")
 
 
@@ -91,7 +104,7 @@ def plot_tiger(
         left.barh(names, gaps, xerr=np.nan_to_num(np.array(errors, float)), color=colours)
         left.invert_yaxis()
         left.set(xlabel="true - learned test log-likelihood, for each step")
-        _plot_predictions(right, curves, truth)
+        _plot_predictions(right, curves, truth, colours)
         right.axvline(opened, color="black", linestyle=":", linewidth=1)
         right.set(
             xlabel="step (at the dots, a door is opened)", ylabel="chance of 0, after only zeros"

@@ -52,6 +52,10 @@ def plot_summary(path: Path, layers: list[Layer], names: list[str], title: str) 
             if second is None:
                 axes.set(yticks=[])
             else:
+                # Distances are what is herded, so they must look right. A thin cloud gets margins.
+                width, depth = axes.dataLim.size
+                is_stout = width < 3 * depth and depth < 3 * width
+                axes.set_aspect("equal", adjustable="box" if is_stout else "datalim")
                 axes.set(ylabel=printable(names[second]))
         if len(layers) == 1:
             grid[-1].legend(handles, ["input", "summary"])

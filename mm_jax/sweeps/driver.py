@@ -107,6 +107,8 @@ def run_sweep(
         for path in pending:
             RunFolder(path).forget_failure()
         say(f"{folder}: {len(pending)} of {len(jobs)} jobs to run.")
+        if begun := sum(RunFolder(path).has_checkpoint for path in pending):
+            say(f"Checkpoints let {begun} of them go on from where they stopped.")
 
         if batches:
             with (
