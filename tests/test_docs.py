@@ -65,6 +65,7 @@ def test_kept_scores_are_the_run_s_evaluations(tmp_path):
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     evaluations = [line for line in lines if "evaluation_return" in line]
     assert len(rows) == len(evaluations) > 0
+    assert {(row["distance"], row["objective"]) for row in rows} == {("robust_dbc", "beigemap")}
     for row, line in zip(rows, evaluations, strict=True):
         for name in "simulator_steps", "evaluation_return", "embedding_rank":
             value = float(row[name]) if row[name] else None

@@ -202,7 +202,7 @@ def test_the_study_gives_each_arm_the_rate_that_won_its_tuning():
     finals = {}
     for path in (Path(__file__).parents[2] / "studies/beigemaps/tuning").glob("*.csv"):
         *_, last = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
-        agent, rate = last["agent"].rsplit("_", 1)
+        agent, rate = last["agent"].split("_learning_rate_")
         finals.setdefault(agent, []).append((float(last["evaluation_return"]), float(rate)))
     for config in expand(catalogue.find("pixel_control"), ["preset=study", "seed=0"]).configs:
         _, best = max(finals["dbc_beigemap" if config.agent.endswith("beigemap") else "dbc"])
