@@ -22,10 +22,14 @@ from mm_jax.workflows.sweep_tables import add_experiment
 RETURN, STEPS = "evaluation_return", "simulator_steps"
 
 
+def _logged(run: Run) -> set[str]:
+    return {name for row in run.folder.metrics() for name in row}
+
+
 def _run_curves(runs: list[Run], columns: ScoreColumns) -> list[Curve]:
     """One experiment's curves, if it logs returns. Other keys that differ make other agents."""
     score = columns.score or RETURN
-    if not any(score in row for row in runs[0].folder.metrics()):
+    if score not in _logged(runs[0]):
         return []
     agent, task = columns.agent or "agent", columns.task or "task"
     for key in {columns.agent, columns.task} - {None, "none"}:
@@ -51,7 +55,7 @@ def _run_curves(runs: list[Run], columns: ScoreColumns) -> list[Curve]:
 
 def _known_to(run: Run, columns: ScoreColumns) -> ScoreColumns:
     """Beside CSV files, a column that the runs do not have is meant for the files alone."""
-    logged = {name for row in run.folder.metrics() for name in row}
+    logged = _logged(run)
     known = {"agent": run.config, "task": run.config, "step": logged, "score": logged}
     chosen = {role: getattr(columns, role) for role in known}
     absent = [role for role, name in chosen.items() if name not in [None, "none", *known[role]]]
@@ -146,7 +150,7 @@ def build_report(
         chosen = [curve for curve in curves if not tasks or curve.task in tasks]
         add_scores(report, _merged(chosen, report.warnings), options, unit, out)
     elif columns.score or options.at is not None or tasks:
-        names = sorted({name for row in runs[0].folder.metrics() for name in row})
+        names = sorted(_logged(runs[0]))
         raise InputError(
             f"{runs[0].folder.path}: logs no {columns.score or RETURN}. Give --score-column one of "
             f"{some_of(names, 12)}, or leave out the options for scores."
